@@ -1,0 +1,260 @@
+//! What the agent's tasks share.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use pgkeel_bundle::Bundle;
+use pgkeel_election::{
+    Address, Data, Lsn, Name, Position, Postgres, Primary, Record, Route, decode_versioned,
+};
+use pgkeel_postgres::config::{Intent, Parameters};
+use pgkeel_postgres::postmaster::Postmaster;
+use pgkeel_postgres::process::Runner;
+use pgkeel_postgres::programs::Programs;
+use pgkeel_postgres::session::{Sender, Session};
+use pgkeel_store::{Store, Stored};
+use tokio::sync::{Mutex, watch};
+
+use crate::Options;
+use crate::clock::Clock;
+use crate::volume::Volume;
+
+pub struct Instance {
+    pub name: Name,
+    pub bundle_file: PathBuf,
+    pub run: PathBuf,
+    pub store: Store,
+    pub volume: Volume,
+    pub clock: Clock,
+    pub route: watch::Sender<Option<Route>>,
+    /// Held from writing Postgres's files until it has read them.
+    pub configuring: Mutex<()>,
+    /// Held by whatever changes the data directory, even after its step was cancelled.
+    changing_data: Arc<Mutex<()>>,
+    /// Or why there is no Postgres. The agent then runs on, to say so in the record.
+    runner: Result<Runner, String>,
+    state: watch::Sender<State>,
+}
+
+/// All that is known. Every change wakes the deciding loop.
+pub struct State {
+    pub bundle: Arc<Bundle>,
+    /// The user's parameters that Postgres last accepted.
+    pub parameters: Parameters,
+    /// The bundle's revision, once it is in effect.
+    pub revision: Option<String>,
+    pub problems: BTreeMap<Trouble, String>,
+    pub leaving: bool,
+    pub calm: bool,
+
+    pub stored: Option<Stored>,
+    pub store_heard_at: Option<Duration>,
+    pub known: Option<Arc<Record>>,
+    pub saved: Option<Record>,
+    pub primary_heard_at: Duration,
+
+    pub data: Data,
+    pub wal_end: Option<Position>,
+    pub intent: Intent,
+    pub postgres: Postgres,
+    pub postmaster: Option<Postmaster>,
+    /// Counts the beginnings and ends of steps. A sample that straddles one is thrown away.
+    pub generation: u64,
+    /// Steps and starts that failed since Postgres last did its job.
+    pub failures: u32,
+    /// The data was rewound, and Postgres has not yet shown that it can start on it.
+    pub unproven_rewind: bool,
+    /// How far a standby's WAL is known to reach.
+    pub received: Option<Lsn>,
+    pub senders: Vec<Sender>,
+}
+
+/// Where a problem came from, in the order of importance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    Disk,
+    Step,
+    Parameters,
+    Provision,
+}
+
+impl State {
+    pub fn primary(&self) -> Option<&Primary> {
+        if let Postgres::Primary(primary) = &self.postgres { Some(primary) } else { None }
+    }
+
+    pub fn primary_mut(&mut self) -> Option<&mut Primary> {
+        if let Postgres::Primary(primary) = &mut self.postgres { Some(primary) } else { None }
+    }
+
+    pub fn epoch(&self) -> Option<u64> {
+        self.known.as_ref().map(|record| record.epoch)
+    }
+
+    /// Counts a failure. A single one is common during an election, so only repeats are reported.
+    pub fn fail(&mut self, why: String) {
+        self.failures = self.failures.saturating_add(1);
+        if self.failures > 1 {
+            self.problems.insert(Trouble::Step, why);
+        }
+    }
+}
+
+impl Instance {
+    /// Takes the volume, ends whatever an earlier agent left running, and reads what it saved.
+    pub async fn open(options: Options) -> Result<Self> {
+        let bundle = read_bundle(&options.bundle)?;
+        let programs = Programs::find(options.pg_bin.as_deref());
+        let major = programs.as_ref().map(|it| it.major).map_err(|cause| format!("{cause:#}"));
+        let volume = Volume::open(&options.volume, &bundle.settings.cluster, major)?;
+        let runner = match programs {
+            Ok(programs) => Ok(Runner::new(programs, &options.volume)?),
+            Err(cause) => Err(format!("{cause:#}")),
+        };
+        if let Ok(runner) = &runner {
+            runner.end_all().await?;
+        }
+
+        let state = State {
+            bundle: Arc::new(bundle),
+            parameters: volume.parameters(),
+            revision: None,
+            problems: BTreeMap::new(),
+            leaving: false,
+            calm: false,
+            stored: None,
+            store_heard_at: None,
+            known: None,
+            saved: volume.record(),
+            primary_heard_at: Duration::ZERO,
+            data: volume.inspect(),
+            wal_end: None,
+            intent: Intent::default(),
+            postgres: Postgres::Stopped { clean: volume.was_shut_down() },
+            postmaster: None,
+            generation: 0,
+            failures: 0,
+            unproven_rewind: false,
+            received: None,
+            senders: Vec::new(),
+        };
+        let instance = Self {
+            name: options.name,
+            bundle_file: options.bundle,
+            run: options.run,
+            store: options.store,
+            volume,
+            clock: Clock::start(),
+            route: watch::Sender::new(None),
+            configuring: Mutex::default(),
+            changing_data: Arc::default(),
+            runner,
+            state: watch::Sender::new(state),
+        };
+        instance.adopt(instance.bundle()).await;
+        Ok(instance)
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.state.borrow())
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut State)) {
+        self.state.send_modify(change);
+    }
+
+    pub fn changes(&self) -> watch::Receiver<State> {
+        self.state.subscribe()
+    }
+
+    pub async fn until(&self, holds: impl FnMut(&State) -> bool) {
+        self.changes().wait_for(holds).await.ok();
+    }
+
+    /// Waits until `aspect` is no longer `seen`, or for `limit`.
+    pub async fn pause<T: PartialEq>(
+        &self,
+        limit: Duration,
+        seen: T,
+        aspect: impl Fn(&State) -> T,
+    ) {
+        tokio::time::timeout(limit, self.until(|state| aspect(state) != seen)).await.ok();
+    }
+
+    /// Sets or clears a problem, and logs it if it is new.
+    pub fn report(&self, trouble: Trouble, outcome: Result<()>) {
+        let problem = outcome.err().map(|cause| format!("{cause:#}"));
+        if self.read(|state| state.problems.get(&trouble) == problem.as_ref()) {
+            return;
+        }
+        problem.iter().for_each(|problem| tracing::warn!("{problem}"));
+        self.update(|state| match problem {
+            Some(problem) => _ = state.problems.insert(trouble, problem),
+            None => _ = state.problems.remove(&trouble),
+        });
+    }
+
+    pub fn bundle(&self) -> Arc<Bundle> {
+        self.read(|state| state.bundle.clone())
+    }
+
+    pub fn runner(&self) -> Result<&Runner> {
+        self.runner.as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    pub fn listen_address(&self) -> Result<Address> {
+        let address = self.bundle().settings.listen_address(&self.name).cloned();
+        address.with_context(|| format!("the bundle has no address for {}", self.name))
+    }
+
+    pub fn address_of(&self, name: &str) -> Result<Address> {
+        let address = self.bundle().settings.addresses.get(name).cloned();
+        address.with_context(|| format!("the bundle has no address for {name}"))
+    }
+
+    pub async fn session(&self) -> Result<Session> {
+        Session::open(&self.run, self.listen_address()?.port).await
+    }
+
+    /// Works on the volume from another thread.
+    pub async fn on_volume<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Volume) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let instance = self.clone();
+        tokio::task::spawn_blocking(move || work(&instance.volume)).await?
+    }
+
+    /// As [`Self::on_volume`], one at a time, and then looks at what the volume holds.
+    pub async fn change_data(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Volume) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (turn, instance) = (self.changing_data.clone().lock_owned().await, self.clone());
+        self.on_volume(move |volume| {
+            let done = work(volume);
+            let data = volume.inspect();
+            if instance.read(|state| state.data != data) {
+                instance.update(|state| {
+                    state.wal_end = state.wal_end.filter(|_| state.data.id() == data.id());
+                    state.data = data;
+                });
+            }
+            drop(turn);
+            done
+        })
+        .await
+    }
+}
+
+pub fn read_bundle(file: &Path) -> Result<Bundle> {
+    let read = || {
+        let bundle: Bundle = decode_versioned(&std::fs::read_to_string(file)?)?;
+        ensure!(!bundle.settings.detect_after().is_zero(), "detectAfter is zero");
+        Ok(bundle)
+    };
+    read().with_context(|| format!("cannot read {}", file.display()))
+}

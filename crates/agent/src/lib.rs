@@ -1,0 +1,108 @@
+//! The agent: supervises one Postgres, and takes part in its cluster's elections.
+//!
+//! ```text
+//! observe/* ──> instance::State ──> steer (Elector::decide) ──> steps/*, the record, the volume
+//!                     │
+//!                     └──> serve (probes, status, route feed), service (`-rw`), upkeep
+//! ```
+//!
+//! Nothing that touches the volume runs on the deciding thread, so a stalled disk cannot stop a
+//! primary from yielding.
+
+mod clock;
+mod instance;
+mod observe;
+mod serve;
+mod server;
+mod service;
+mod steer;
+mod steps;
+mod upkeep;
+mod volume;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use pgkeel_election::Name;
+use pgkeel_postgres::process::reap_orphans;
+use pgkeel_store::Store;
+use tokio::signal::unix::{SignalKind, signal};
+
+use instance::Instance;
+pub use serve::InstanceStatus;
+pub use service::{PrimaryService, primary_selector};
+pub use volume::DATA_DIR;
+
+/// Where an agent finds things.
+pub struct Options {
+    pub name: Name,
+    pub bundle: PathBuf,
+    /// The volume's mount point. The data lives below it.
+    pub volume: PathBuf,
+    /// For the socket and generated files. It need not survive a restart.
+    pub run: PathBuf,
+    pub pg_bin: Option<PathBuf>,
+    pub store: Store,
+    pub service: Option<PrimaryService>,
+}
+
+/// Runs until told to stop by a signal, and then stops Postgres.
+pub async fn run(mut options: Options) -> Result<()> {
+    // Postgres's children come to us if it dies, whether or not we are the first process.
+    nix::sys::prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
+    let signals = Signals::listen()?;
+    let service = options.service.take();
+    let instance = Arc::new(Instance::open(options).await?);
+    let listener = serve::bind(&instance).await?;
+
+    tokio::spawn(signals.handle(instance.clone()));
+    tokio::spawn(serve::serve(instance.clone(), listener));
+    tokio::spawn(observe::record::watch(instance.clone()));
+    tokio::spawn(observe::postgres::watch(instance.clone()));
+    tokio::spawn(observe::primary::watch(instance.clone()));
+    tokio::spawn(observe::disk::watch(instance.clone()));
+    tokio::spawn(upkeep::follow_bundle(instance.clone()));
+    tokio::spawn(upkeep::tend_postgres(instance.clone()));
+    if let Some(service) = service {
+        tokio::spawn(service.keep_pointed(instance.clone()));
+    }
+    steer::steer(instance).await;
+    Ok(())
+}
+
+struct Signals([tokio::signal::unix::Signal; 5]);
+
+impl Signals {
+    fn listen() -> Result<Self> {
+        use SignalKind as Kind;
+        let listen = |kind| signal(kind).context("cannot listen for signals");
+        Ok(Self([
+            listen(Kind::terminate())?,
+            listen(Kind::interrupt())?,
+            listen(Kind::quit())?,
+            listen(Kind::hangup())?,
+            listen(Kind::child())?,
+        ]))
+    }
+
+    /// SIGTERM is not passed on as it is: to Postgres it means a smart shutdown. SIGINT is the
+    /// official image's stop signal, so it means the same as SIGTERM.
+    async fn handle(self, instance: Arc<Instance>) {
+        use nix::sys::signal::Signal::{SIGHUP, SIGQUIT};
+        let Self([mut terminate, mut interrupt, mut quit, mut hangup, mut child]) = self;
+        let leave = || instance.update(|state| state.leaving = true);
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => leave(),
+                _ = interrupt.recv() => leave(),
+                _ = quit.recv() => {
+                    instance.signal_postgres(SIGQUIT);
+                    leave();
+                }
+                _ = hangup.recv() => instance.signal_postgres(SIGHUP),
+                _ = child.recv() => reap_orphans(),
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Tasks that each watch one thing, and keep the state up to date with it.
+
+pub mod disk;
+pub mod postgres;
+pub mod primary;
+pub mod record;

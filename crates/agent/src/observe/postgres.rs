@@ -1,0 +1,150 @@
+//! Sampling the local Postgres: often while things move, and twice a second at rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use nix::sys::signal::Signal;
+use pgkeel_election::{Data, Link, Name, Postgres, Vitals};
+use pgkeel_postgres::control::Control;
+use pgkeel_postgres::history;
+use pgkeel_postgres::session::{Sample, Sender, Session};
+
+use crate::instance::{Instance, State, Trouble};
+use crate::upkeep::peers;
+
+/// Standbys reply every second, so a shorter silence means nothing.
+const SHORTEST_SILENCE: Duration = Duration::from_millis(2500);
+
+#[derive(Default)]
+struct Sampler {
+    session: Option<Session>,
+    /// The parts of a primary's vitals that never change.
+    fixed: Option<Vitals>,
+    /// Each standby's last reply, and when it was first seen.
+    replies: BTreeMap<Name, (String, Duration)>,
+}
+
+pub async fn watch(instance: Arc<Instance>) {
+    let activity = |state: &State| (state.generation, state.known.as_ref().map(|it| it.serial));
+    let mut sampler = Sampler::default();
+    let (mut seen, mut moved_at) = (instance.read(activity), Duration::ZERO);
+    loop {
+        instance.until(|state| state.postmaster.is_some()).await;
+        let before = instance.read(activity);
+        if std::mem::replace(&mut seen, before) != before {
+            moved_at = instance.clock.now();
+        }
+        let generation = before.0;
+        let sampled = tokio::select! {
+            sampled = sampler.sample(&instance, generation) => sampled,
+            () = instance.until(|state| state.postmaster.is_none()) => Err(anyhow::anyhow!("stopped")),
+        };
+        let shortest = if sampled.is_ok() { 3 } else { 20 };
+        if sampled.is_err() {
+            sampler = Sampler::default();
+        }
+        let longest = if instance.read(|state| state.calm) { 500 } else { 200 };
+        let [shortest, longest] = [shortest, longest].map(Duration::from_millis);
+        instance
+            .pause((instance.clock.since(moved_at) / 8).clamp(shortest, longest), seen, activity)
+            .await;
+    }
+}
+
+impl Sampler {
+    async fn sample(&mut self, instance: &Arc<Instance>, generation: u64) -> Result<()> {
+        let session = match &mut self.session {
+            Some(session) => session,
+            empty => {
+                let session = instance.session().await?;
+                // Before anyone is told to follow this server.
+                session.keep_slots(&instance.read(|state| peers(state, &instance.name))).await.ok();
+                empty.insert(session)
+            }
+        };
+        match session.sample().await? {
+            Sample::Standby { streaming, replayed, received } => instance.update(|state| {
+                let (Postgres::Standby(standby), true) =
+                    (&mut state.postgres, state.generation == generation)
+                else {
+                    return;
+                };
+                (standby.consistent, standby.replayed) = (true, replayed);
+                standby.streaming = streaming && standby.upstream.is_some();
+                state.received = state.received.max(Some(received.max(replayed)));
+                if standby.streaming {
+                    forgive(state);
+                }
+            }),
+            Sample::Primary { timeline, flushed, senders } => {
+                if instance
+                    .read(|state| state.generation == generation && state.intent.rule.is_none())
+                {
+                    // Its timeline was never claimed, and would outrank everyone in an election.
+                    instance.signal_postgres(Signal::SIGQUIT);
+                    tracing::error!("Postgres was promoted by hand; its data will be set aside");
+                    instance.change_data(|volume| volume.mark(Data::Unusable)).await?;
+                    bail!("promoted by hand");
+                }
+                let fixed = self.fixed(instance, timeline).await?;
+                let vitals = Vitals { flushed, links: self.links(instance, &senders), ..fixed };
+                instance.update(|state| {
+                    let is_current = state.generation == generation;
+                    let Some(primary) = state.primary_mut().filter(|_| is_current) else { return };
+                    primary.vitals = Some(vitals);
+                    state.senders = senders;
+                    forgive(state);
+                });
+            }
+        }
+        Ok(())
+    }
+
+    async fn fixed(&mut self, instance: &Arc<Instance>, timeline: u32) -> Result<Vitals> {
+        if let Some(fixed) = self.fixed.as_ref().filter(|fixed| fixed.timeline == timeline) {
+            return Ok(fixed.clone());
+        }
+        let fixed = instance.on_volume(move |volume| {
+            let system_id = Control::read(&volume.data())?.system_id;
+            Ok(Vitals {
+                system_id,
+                timeline,
+                history: history::read(&volume.data(), timeline)?,
+                ..Vitals::default()
+            })
+        });
+        Ok(self.fixed.insert(fixed.await?).clone())
+    }
+
+    /// The senders whose standbys still reply. Postgres lists a dead one until it times out.
+    fn links(&mut self, instance: &Instance, senders: &[Sender]) -> BTreeMap<Name, Link> {
+        let (now, bundle) = (instance.clock.now(), instance.bundle());
+        let silence = bundle.settings.detect_after().max(SHORTEST_SILENCE);
+        // Of two senders under one name, the later is the live one.
+        let latest: BTreeMap<_, _> = senders.iter().map(|sender| (&sender.name, sender)).collect();
+        let mut links = BTreeMap::new();
+        for (name, sender) in
+            latest.into_iter().filter(|(it, _)| bundle.settings.addresses.contains_key(*it))
+        {
+            let (reply, seen_at) = self.replies.entry(name.clone()).or_default();
+            if *reply != sender.last_reply {
+                (*reply, *seen_at) = (sender.last_reply.clone(), now);
+            }
+            if now.saturating_sub(*seen_at) < silence {
+                links.insert(
+                    name.clone(),
+                    Link { flushed: sender.flushed, streaming: sender.streaming },
+                );
+            }
+        }
+        links
+    }
+}
+
+/// Postgres is doing its job, so earlier failures no longer count.
+fn forgive(state: &mut State) {
+    state.failures = 0;
+    state.problems.remove(&Trouble::Step);
+}

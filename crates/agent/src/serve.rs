@@ -1,0 +1,152 @@
+//! The agent's HTTPS port: probes for the kubelet, status for people, the route feed for proxies.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use pgkeel_election::{Lsn, Name, Postgres};
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::instance::{Instance, State};
+
+const MAX_CONNECTIONS: usize = 4096;
+/// Fewer, so that proxies can never crowd out the kubelet.
+static FEEDS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS - 256);
+const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+/// The route is repeated this often, so that a proxy can tell a quiet feed from a dead one.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+/// What changes too often to be in the record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InstanceStatus {
+    pub postgres_running: bool,
+    /// On a primary: by how many bytes each standby's replay trails it.
+    pub lag_bytes: std::collections::BTreeMap<Name, u64>,
+    /// What lies in the volume's `set-aside` folder.
+    pub set_aside: Vec<String>,
+}
+
+pub async fn bind(instance: &Instance) -> Result<TcpListener> {
+    let address = instance.listen_address()?;
+    let port = address.agent_port;
+    let bound = match address.host.as_str() {
+        // The first takes IPv4 too, and fails where there is no IPv6.
+        "*" => match TcpListener::bind(("::", port)).await {
+            Err(_) => TcpListener::bind(("0.0.0.0", port)).await,
+            bound => bound,
+        },
+        host => TcpListener::bind((host, port)).await,
+    };
+    bound.with_context(|| format!("cannot listen on port {port}"))
+}
+
+pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut tls: Option<(String, TlsAcceptor)> = None;
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let bundle = instance.bundle();
+        if tls.as_ref().is_none_or(|(revision, _)| *revision != bundle.revision) {
+            let identity =
+                bundle.certificates.servers.get(&instance.name).context("no certificate");
+            match identity.and_then(pgkeel_link::server_config) {
+                Ok(config) => tls = Some((bundle.revision.clone(), config.into())),
+                Err(cause) => tracing::warn!("cannot serve TLS: {cause:#}"),
+            }
+        }
+        if let Some((_, acceptor)) = &tls {
+            let served = serve_one(instance.clone(), acceptor.clone(), stream);
+            tokio::spawn(async move { (served.await, place) });
+        }
+    }
+}
+
+async fn serve_one(instance: Arc<Instance>, tls: TlsAcceptor, stream: TcpStream) -> Result<()> {
+    pgkeel_link::tune(&stream)?;
+    let stream = timeout(REQUEST_LIMIT, tls.accept(stream)).await??;
+    let answer = service_fn(|request: hyper::Request<_>| {
+        let instance = instance.clone();
+        async move { Ok::<_, Infallible>(answer(instance, request.uri().path()).await) }
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_LIMIT).max_buf_size(16 << 10);
+    Ok(http.serve_connection(TokioIo::new(stream), answer).await?)
+}
+
+async fn answer(instance: Arc<Instance>, path: &str) -> Reply {
+    match path {
+        // Never about Postgres: a restart would only begin a long recovery or clone again.
+        "/livez" => text(StatusCode::OK, "alive\n"),
+        "/readyz" if instance.read(takes_clients) => text(StatusCode::OK, "ready\n"),
+        "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "Postgres takes no clients\n"),
+        "/status" => text(StatusCode::OK, json_line(&status(&instance).await)),
+        "/route" => feed(&instance),
+        _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /status or /route\n"),
+    }
+}
+
+fn takes_clients(state: &State) -> bool {
+    match &state.postgres {
+        Postgres::Stopped { .. } => false,
+        Postgres::Standby(standby) => standby.consistent,
+        Postgres::Primary(primary) => primary.admitting,
+    }
+}
+
+async fn status(instance: &Arc<Instance>) -> InstanceStatus {
+    let listing = instance.on_volume(|volume| Ok(volume.list_aside()));
+    let set_aside = timeout(Duration::from_millis(100), listing).await.ok().and_then(Result::ok);
+    instance.read(|state| {
+        let flushed =
+            state.primary().and_then(|it| it.vitals.as_ref()).map_or(Lsn(0), |it| it.flushed);
+        let lags = state.senders.iter().map(|it| (it.name.clone(), flushed.ahead_of(it.replayed)));
+        InstanceStatus {
+            postgres_running: state.postmaster.is_some(),
+            lag_bytes: lags.collect(),
+            set_aside: set_aside.unwrap_or_default(),
+        }
+    })
+}
+
+/// One line of JSON for each route; `null` while the agent knows no record.
+fn feed(instance: &Instance) -> Reply {
+    let Ok(place) = FEEDS.try_acquire() else {
+        return text(StatusCode::SERVICE_UNAVAILABLE, "too many proxies\n");
+    };
+    let mut routes = instance.route.subscribe();
+    routes.mark_changed();
+    let lines = futures::stream::unfold((routes, place), async |(mut routes, place)| {
+        timeout(HEARTBEAT, routes.changed()).await.unwrap_or(Ok(())).ok()?;
+        let line = json_line(&*routes.borrow_and_update());
+        Some((Ok(Frame::data(line.into())), (routes, place)))
+    });
+    Response::new(StreamBody::new(lines).boxed_unsync())
+}
+
+fn json_line(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default() + "\n"
+}
+
+fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()).boxed_unsync());
+    *reply.status_mut() = status;
+    reply
+}

@@ -1,0 +1,91 @@
+//! Pointing the `-rw` Service at this pod while it holds the claim.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Service;
+use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_election::Id;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::instance::{Instance, State};
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(5);
+const WATCH_SECONDS: u32 = 120;
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// The selector that picks exactly one instance's pod, by its name.
+pub fn primary_selector(cluster: &str, pod: &str) -> BTreeMap<String, String> {
+    let labels = [("pgkeel.io/cluster", cluster), ("statefulset.kubernetes.io/pod-name", pod)];
+    labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+}
+
+pub struct PrimaryService {
+    services: Api<Service>,
+    cluster: String,
+}
+
+impl PrimaryService {
+    pub fn new(client: Client, namespace: &str, cluster: &str) -> Self {
+        Self { services: Api::namespaced(client, namespace), cluster: cluster.to_owned() }
+    }
+
+    pub(crate) async fn keep_pointed(self, instance: Arc<Instance>) {
+        let own_claim = |state: &State| {
+            Some(state.known.as_ref()?.current_claim().filter(|it| it.primary == instance.name)?.id)
+        };
+        loop {
+            instance.until(|state| own_claim(state).is_some()).await;
+            let Some(claim) = instance.read(own_claim) else { continue };
+            let limit = Duration::from_secs(WATCH_SECONDS.into()) + REQUEST_LIMIT;
+            tokio::select! {
+                () = instance.until(|state| own_claim(state) != Some(claim)) => {}
+                watched = timeout(limit, self.watch(&instance, claim)) => {
+                    if let Ok(Err(cause)) = watched {
+                        tracing::debug!("cannot point {}-rw here: {cause:#}", self.cluster);
+                    }
+                    sleep(RETRY_AFTER).await;
+                }
+            }
+        }
+    }
+
+    /// Corrects the Service now, and again if it is recreated or a deposed primary's write lands.
+    async fn watch(&self, instance: &Instance, claim: Id) -> Result<()> {
+        let name = format!("{}-rw", self.cluster);
+        let params =
+            WatchParams::default().fields(&format!("metadata.name={name}")).timeout(WATCH_SECONDS);
+        let mut events = timeout(REQUEST_LIMIT, self.services.watch(&params, "")).await??.boxed();
+        let wanted = primary_selector(&self.cluster, &instance.name);
+        while let Some(event) = events.next().await {
+            let (WatchEvent::Added(service) | WatchEvent::Modified(service)) = event? else {
+                continue;
+            };
+            if service.spec.as_ref().and_then(|spec| spec.selector.as_ref()) == Some(&wanted) {
+                continue;
+            }
+            // The claim is confirmed after the Service was read, and the write names what was read.
+            // So a later winner's write either comes after this one, or makes it fail.
+            let stored = instance.store.read().await?;
+            let record = stored.document.record();
+            anyhow::ensure!(
+                record.is_none_or(|it| it.current_claim().is_some_and(|it| it.id == claim)),
+                "the claim has lapsed",
+            );
+            let patch = Patch::Merge(json!({
+                "metadata": {"resourceVersion": service.resource_version()},
+                "spec": {"selector": wanted},
+            }));
+            let params =
+                PatchParams { field_manager: Some("pgkeel-agent".into()), ..Default::default() };
+            timeout(REQUEST_LIMIT, self.services.patch(&name, &params, &patch)).await??;
+            tracing::info!("pointed {name} here");
+        }
+        Ok(())
+    }
+}

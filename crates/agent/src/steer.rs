@@ -1,0 +1,130 @@
+//! The deciding loop. It never waits for anything but the next change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use pgkeel_election::{Document, Elector, Observation, Plan, Record, Route, RouteState, Step};
+use pgkeel_store::Error;
+use tokio::time::sleep;
+
+use crate::instance::{Instance, State, Trouble};
+use crate::observe::record;
+use crate::steps;
+
+const CALM_TICK: Duration = Duration::from_millis(250);
+const BUSY_TICK: Duration = Duration::from_millis(25);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// At most one of each kind of work is under way.
+type Work = Option<BoxFuture<'static, ()>>;
+
+/// Returns when the agent has been told to end and Postgres has stopped.
+pub async fn steer(instance: Arc<Instance>) {
+    let mut elector = Elector::default();
+    let mut changes = instance.changes();
+    let mut busy: Option<Step> = None;
+    let (mut stepping, mut writing, mut saving): (Work, Work, Work) = (None, None, None);
+    loop {
+        let (plan, version) = {
+            let state = changes.borrow_and_update();
+            let version = state.stored.as_ref().map(|stored| stored.version.clone());
+            (decide(&instance, &state, &mut elector, busy.as_ref()), version)
+        };
+        publish(&instance, elector.known(), plan.calm);
+        if plan.done {
+            return;
+        }
+        if let Some(step) = plan.step {
+            stepping = Some(steps::run(instance.clone(), step.clone()).boxed());
+            busy = Some(step);
+        }
+        if let (Some(document), Some(version), None) = (plan.write, version, &writing) {
+            writing = Some(write(instance.clone(), version, document).boxed());
+        }
+        if let (Some(record), None) = (plan.save, &saving) {
+            saving = Some(save(instance.clone(), record).boxed());
+        }
+        tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(stepping.as_mut()) => (stepping, busy) = (None, None),
+            Some(()) = OptionFuture::from(writing.as_mut()) => writing = None,
+            Some(()) = OptionFuture::from(saving.as_mut()) => saving = None,
+            _ = changes.changed() => {}
+            () = sleep(if plan.calm { CALM_TICK } else { BUSY_TICK }) => {}
+        }
+    }
+}
+
+fn decide(instance: &Instance, state: &State, elector: &mut Elector, busy: Option<&Step>) -> Plan {
+    elector.decide(&Observation {
+        now: instance.clock.now(),
+        me: &instance.name,
+        wanted: &state.bundle.settings.wanted(),
+        stored: state.stored.as_ref().map(|stored| &stored.document),
+        store_heard_at: state.store_heard_at,
+        saved: state.saved.as_ref(),
+        data: &state.data,
+        postgres: &state.postgres,
+        wal_end: state.wal_end,
+        primary_heard_at: state.primary_heard_at,
+        busy,
+        leaving: state.leaving,
+        problem: state.problems.values().next().map(String::as_str),
+        revision: state.revision.as_deref(),
+        entropy: pgkeel_link::random_u64(),
+    })
+}
+
+/// Shows the other tasks, and the proxies, what the elector now believes.
+fn publish(instance: &Instance, known: Option<&Record>, calm: bool) {
+    if instance.read(|state| state.known.as_deref() != known) {
+        known.into_iter().for_each(|known| log_change(instance, known));
+        instance.update(|state| state.known = known.cloned().map(Arc::new));
+    }
+    if instance.read(|state| state.calm != calm) {
+        instance.update(|state| state.calm = calm);
+    }
+    let route = instance.read(|state| {
+        let own = match state.primary() {
+            Some(primary) if primary.drained => RouteState::Draining,
+            Some(primary) if primary.admitting => RouteState::Serving,
+            _ => RouteState::Waiting,
+        };
+        Some(Route::of(known?, &instance.name, own, state.bundle.settings.addresses.clone()))
+    });
+    instance.route.send_if_modified(|old| std::mem::replace(old, route.clone()) != route);
+}
+
+fn log_change(instance: &Instance, known: &Record) {
+    let era = |record: &Record| (record.epoch, record.claim.id, record.is_serving());
+    if instance.read(|state| state.known.as_deref().map(era)) != Some(era(known)) {
+        let claimant = known.current_claim().map(|claim| claim.primary.as_str());
+        tracing::info!(epoch = known.epoch, claimant, serving = known.is_serving(), "record");
+    }
+}
+
+async fn write(instance: Arc<Instance>, version: String, document: Document) {
+    match instance.store.write(&version, &document).await {
+        Ok(stored) => record::note_reply(&instance, &version, stored),
+        Err(Error::Conflict) => record::read(&instance).await,
+        Err(cause) => {
+            tracing::warn!("{:#}", anyhow::Error::new(cause));
+            sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+async fn save(instance: Arc<Instance>, record: Record) {
+    let saved =
+        instance.on_volume(move |volume| volume.save_record(&record).map(|()| record)).await;
+    let failed = saved.is_err();
+    instance.report(
+        Trouble::Disk,
+        saved.map(|record| instance.update(|state| state.saved = Some(record))),
+    );
+    if failed {
+        sleep(RETRY_AFTER).await;
+    }
+}

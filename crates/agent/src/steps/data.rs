@@ -1,0 +1,145 @@
+//! Steps that make, replace or read the data.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use pgkeel_election::{Data, Id, OldData, Postgres, Upstream};
+use pgkeel_postgres::config::Intent;
+use pgkeel_postgres::control::{Control, standby_minimums};
+use pgkeel_postgres::postmaster::{self, StartAs};
+use pgkeel_postgres::session::{Sample, Session};
+use pgkeel_postgres::{copy, history, wal};
+use tokio::time::{sleep, timeout};
+
+use crate::instance::Instance;
+
+/// For the primary's agent to see that somebody rewinds, and to checkpoint.
+const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
+
+pub async fn initialize(instance: &Arc<Instance>, id: Id) -> Result<()> {
+    instance.change_data(|volume| volume.clear(OldData::SetAside)).await?;
+    copy::initialize(instance.runner()?, &instance.volume.incoming()).await?;
+    instance.change_data(move |volume| volume.install(Data::Whole { id })).await
+}
+
+pub async fn clone(instance: &Arc<Instance>, from: &Upstream, id: Id, old: OldData) -> Result<()> {
+    // Nothing is given up until there is a primary to copy.
+    drop(open_primary(instance, from).await?);
+    instance.change_data(move |volume| volume.clear(old)).await?;
+    instance.write_config()?;
+    let (address, into) = (instance.address_of(&from.name)?, instance.volume.incoming());
+    copy::clone(instance.runner()?, &instance.run, &address, &instance.name, &into).await?;
+
+    let (timeline, source) = (from.timeline, from.claim);
+    instance.update(|state| state.unproven_rewind = false);
+    instance
+        .change_data(move |volume| {
+            let copied = Control::read(&volume.incoming())?.checkpoint.timeline;
+            ensure!(copied == timeline, "the copy is of timeline {copied}, not {timeline}");
+            volume.install(Data::Joining { id, source })
+        })
+        .await
+}
+
+pub async fn rewind(
+    instance: &Arc<Instance>,
+    from: &Upstream,
+    id: Id,
+    keep_wal: bool,
+) -> Result<()> {
+    let primary = open_primary(instance, from).await?;
+    let checkpointed = async {
+        while !primary.has_checkpointed_on(from.timeline).await? {
+            sleep(Duration::from_millis(100)).await;
+        }
+        anyhow::Ok(())
+    };
+    timeout(CHECKPOINT_LIMIT, checkpointed).await.context("the primary has not checkpointed")??;
+    drop(primary);
+    if keep_wal {
+        keep_divergent_wal(instance).await?;
+    }
+
+    let (runner, data) = (instance.runner()?, instance.volume.data());
+    let minimums = standby_minimums(runner, &data).await?;
+    instance.update(|state| state.intent = Intent { minimums, ..Intent::default() });
+    instance.write_config()?;
+    // From here on, a failure leaves data that is neither the old nor the new.
+    instance
+        .change_data(|volume| {
+            volume.mark(Data::Unusable)?;
+            postmaster::prepare(&volume.data(), StartAs::Primary)
+        })
+        .await?;
+    copy::rewind(runner, &instance.run, &instance.address_of(&from.name)?, &data).await?;
+
+    let (timeline, source) = (from.timeline, from.claim);
+    instance.update(|state| state.unproven_rewind = true);
+    instance
+        .change_data(move |volume| {
+            let newest = history::later_than(&volume.data(), 1)?.pop();
+            ensure!(newest == Some(timeline), "the primary left timeline {timeline} meanwhile");
+            volume.mark(Data::Joining { id, source })
+        })
+        .await
+}
+
+/// Copies the WAL from the last point that is surely shared with the primary.
+async fn keep_divergent_wal(instance: &Arc<Instance>) -> Result<()> {
+    let (end, theirs) = instance.read(|state| {
+        (state.wal_end, state.known.as_ref().and_then(|record| record.claim.history.clone()))
+    });
+    let (end, theirs) = end.zip(theirs).context("the WAL has not been measured")?;
+    instance
+        .on_volume(move |volume| {
+            let ours = history::read(&volume.data(), end.timeline)?;
+            let unshared =
+                |a: &[_], b: &[_]| a.iter().rev().take_while(|it| !b.contains(*it)).last().copied();
+            let forks = [unshared(&ours.0, &theirs.0), unshared(&theirs.0, &ours.0)];
+            let from =
+                forks.into_iter().flatten().map(|fork: pgkeel_election::Fork| fork.lsn).min();
+            volume.set_wal_aside(&wal::segments_between(
+                &volume.data(),
+                from.unwrap_or_default(),
+                end.lsn,
+            )?)
+        })
+        .await
+}
+
+/// A session on `from`, checked to be the primary of that very claim.
+pub async fn open_primary(instance: &Instance, from: &Upstream) -> Result<Session> {
+    let address = instance.address_of(&from.name)?;
+    let session = Session::open_remote(&address, &instance.bundle().certificates).await?;
+    let is_it = matches!(session.sample().await?, Sample::Primary { timeline, .. } if timeline == from.timeline);
+    ensure!(is_it, "{} is not the primary of timeline {}", from.name, from.timeline);
+    Ok(session)
+}
+
+pub async fn accept(instance: &Arc<Instance>) -> Result<()> {
+    let id = instance.read(|state| state.data.id()).context("the data is gone")?;
+    instance.update(|state| state.unproven_rewind = false);
+    instance.change_data(move |volume| volume.mark(Data::Whole { id })).await
+}
+
+pub async fn measure(instance: &Arc<Instance>) -> Result<()> {
+    let replayed = instance.read(|state| match &state.postgres {
+        Postgres::Standby(standby) => Some(standby.replayed),
+        _ => None,
+    });
+    match instance.on_volume(move |volume| wal::end(&volume.data(), replayed)).await {
+        Ok(end) => instance.update(|state| state.wal_end = Some(end)),
+        // Postgres could never start on it, so give it up if there is a primary to clone.
+        Err(cause) if cause.is::<wal::Damaged>() && replayed.is_none() && is_served(instance) => {
+            instance.change_data(|volume| volume.mark(Data::Unusable)).await?;
+            return Err(cause);
+        }
+        Err(cause) => return Err(cause),
+    }
+    Ok(())
+}
+
+fn is_served(instance: &Instance) -> bool {
+    instance.read(|state| state.known.as_ref().is_some_and(|record| record.is_serving()))
+}

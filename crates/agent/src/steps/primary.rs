@@ -1,0 +1,70 @@
+//! Steps for a primary: start, change its rule, open the gate, drain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use pgkeel_election::{Id, Postgres, Primary, SyncRule};
+use pgkeel_postgres::config::{Intent, standby_names};
+use pgkeel_postgres::postmaster::{self, StartAs};
+use tokio::time::timeout;
+
+use crate::instance::Instance;
+
+/// The checkpoint before a switchover only shortens the pause, so the switchover need not wait it out.
+const DRAIN_LIMIT: Duration = Duration::from_secs(20);
+
+pub fn gated(claim: Id, rule: &SyncRule) -> Postgres {
+    let rule = rule.clone();
+    Postgres::Primary(Primary {
+        claim,
+        rule,
+        admitting: false,
+        drained: false,
+        stalled: false,
+        vitals: None,
+    })
+}
+
+pub async fn resume(instance: &Arc<Instance>, claim: Id, rule: &SyncRule) -> Result<()> {
+    instance.update(|state| state.wal_end = None);
+    let intent = Intent { rule: Some(rule.clone()), ..Intent::default() };
+    instance.start(StartAs::Primary, intent, gated(claim, rule)).await
+}
+
+pub async fn require(instance: &Arc<Instance>, rule: &SyncRule) -> Result<()> {
+    // Until this succeeds, neither rule is known to be in effect.
+    let unknown = SyncRule { acks: usize::MAX, ..SyncRule::default() };
+    let mut old = None;
+    instance.update(|state| {
+        old = state.primary_mut().map(|it| std::mem::replace(&mut it.rule, unknown))
+    });
+    instance.on_volume(|volume| postmaster::forget_alter_system(&volume.data())).await?;
+    instance.reload(|state| state.intent.rule = Some(rule.clone())).await?;
+
+    let session = instance.session().await?;
+    let in_effect = session.standby_names().await?;
+    ensure!(in_effect == standby_names(Some(rule)), "Postgres kept {in_effect:?}");
+    // Commits wait only once the checkpointer has seen that there are standbys to wait for.
+    if rule.acks > 0 && old.is_none_or(|old| old.standbys.is_empty()) {
+        session.checkpoint().await?;
+    }
+    set(instance, |primary| primary.rule = rule.clone());
+    Ok(())
+}
+
+pub async fn admit(instance: &Arc<Instance>) -> Result<()> {
+    instance.reload(|state| state.intent.gate_open = true).await?;
+    set(instance, |primary| primary.admitting = true);
+    Ok(())
+}
+
+pub async fn drain(instance: &Arc<Instance>) -> Result<()> {
+    timeout(DRAIN_LIMIT, async { instance.session().await?.checkpoint().await }).await.ok();
+    set(instance, |primary| primary.drained = true);
+    Ok(())
+}
+
+fn set(instance: &Instance, change: impl FnOnce(&mut Primary)) {
+    instance.update(|state| _ = state.primary_mut().map(change));
+}

@@ -1,0 +1,177 @@
+//! Work that no election waits for: new settings, roles, slots, and checkpoints for rewinds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use pgkeel_bundle::Bundle;
+use pgkeel_election::{Activity, Names, Postgres, Upstream};
+use pgkeel_postgres::config;
+use pgkeel_postgres::session::Session;
+use tokio::time::sleep;
+
+use crate::instance::{Instance, State, Trouble, read_bundle};
+use crate::steps::open_primary;
+
+const BUNDLE_EVERY: Duration = Duration::from_millis(500);
+const TEND_EVERY: Duration = Duration::from_secs(5);
+
+/// The instances to keep slots for.
+pub fn peers(state: &State, me: &str) -> Names {
+    let voters = state.known.as_ref().map(|record| record.voters()).unwrap_or_default();
+    let mut peers = &voters | &state.bundle.settings.members;
+    peers.remove(me);
+    peers
+}
+
+pub async fn follow_bundle(instance: Arc<Instance>) {
+    let stamp = || std::fs::metadata(&instance.bundle_file).and_then(|it| it.modified()).ok();
+    let mut seen = None;
+    loop {
+        sleep(BUNDLE_EVERY).await;
+        if std::mem::replace(&mut seen, stamp()) == seen {
+            continue;
+        }
+        match read_bundle(&instance.bundle_file) {
+            Ok(bundle) if bundle != *instance.bundle() => instance.adopt(Arc::new(bundle)).await,
+            Ok(_) => {}
+            Err(cause) => tracing::warn!("keeping the old settings: {cause:#}"),
+        }
+    }
+}
+
+impl Instance {
+    /// Takes up a bundle, but for parameters that Postgres refuses.
+    pub async fn adopt(&self, bundle: Arc<Bundle>) {
+        let mut parameters = self.read(|state| state.parameters.clone());
+        let mut verdict = Ok(());
+        if let (Ok(runner), true) = (self.runner(), parameters != bundle.settings.parameters) {
+            verdict = config::check(runner, &self.run, &bundle.settings.parameters).await;
+            if verdict.is_ok() {
+                parameters = bundle.settings.parameters.clone();
+            }
+        }
+        self.report(Trouble::Parameters, verdict.context("the parameters were not applied"));
+        if let Err(cause) =
+            self.reload(|state| (state.bundle, state.parameters) = (bundle, parameters)).await
+        {
+            tracing::warn!("cannot reload Postgres: {cause:#}");
+        }
+    }
+}
+
+/// Runs whenever one of its reasons changes, and every few seconds besides.
+pub async fn tend_postgres(instance: Arc<Instance>) {
+    let reasons = |state: &State| {
+        let role = match &state.postgres {
+            Postgres::Stopped { .. } => None,
+            Postgres::Standby(standby) => Some((false, standby.consistent)),
+            Postgres::Primary(primary) => Some((true, primary.vitals.is_some())),
+        };
+        (role, state.bundle.revision.clone(), state.epoch(), is_anyone_rewinding(state))
+    };
+    let mut tender = Tender::default();
+    loop {
+        let seen = instance.read(reasons);
+        if let Err(cause) = tender.tend(&instance).await {
+            tracing::debug!("upkeep failed: {cause:#}");
+            tender.session = None;
+        }
+        instance.pause(TEND_EVERY, seen, reasons).await;
+    }
+}
+
+#[derive(Default)]
+struct Tender {
+    session: Option<(Session, nix::unistd::Pid)>,
+    /// The claim and the revision for which roles and databases were last set up.
+    provisioned: Option<(pgkeel_election::Id, String)>,
+    saved_parameters: Option<config::Parameters>,
+}
+
+impl Tender {
+    async fn tend(&mut self, instance: &Arc<Instance>) -> Result<()> {
+        let (bundle, postgres, pid) = instance.read(|state| {
+            (
+                state.bundle.clone(),
+                state.postgres.clone(),
+                state.postmaster.as_ref().map(|it| it.pid),
+            )
+        });
+        let Some(pid) = pid else { return Ok(()) };
+        if let Postgres::Standby(standby) = &postgres
+            && !standby.streaming
+        {
+            check_starvation(instance).await.ok();
+        }
+        let (session, _) = match self.session.take().filter(|(_, of)| *of == pid) {
+            Some(open) => self.session.insert(open),
+            None => self.session.insert((instance.session().await?, pid)),
+        };
+
+        if let Postgres::Primary(primary) = &postgres {
+            let work = Some((primary.claim, bundle.revision.clone()));
+            if self.provisioned != work {
+                let outcome = session.provision(&bundle.settings).await;
+                self.provisioned = work.filter(|_| outcome.is_ok());
+                instance.report(Trouble::Provision, outcome);
+            }
+        } else {
+            instance.report(Trouble::Provision, Ok(()));
+        }
+        if instance.read(|state| state.revision.as_ref() != Some(&bundle.revision)) {
+            instance.update(|state| state.revision = Some(bundle.revision.clone()));
+        }
+
+        session.keep_slots(&instance.read(|state| peers(state, &instance.name))).await?;
+        match &postgres {
+            Postgres::Primary(primary) if instance.read(is_anyone_rewinding) => {
+                let timeline = primary.vitals.as_ref().context("not sampled yet")?.timeline;
+                if !session.has_checkpointed_on(timeline).await? {
+                    session.checkpoint().await?;
+                }
+            }
+            Postgres::Standby(standby) if standby.streaming => {
+                let upstream = upstream(instance)?;
+                let positions =
+                    open_primary(instance, &upstream).await?.slot_positions(&upstream.name).await?;
+                session.advance_slots(&positions).await?;
+            }
+            _ => {}
+        }
+
+        // Postgres runs on these, so they are what to fall back on after a restart.
+        let parameters = instance.read(|state| state.parameters.clone());
+        if self.saved_parameters.as_ref() != Some(&parameters) {
+            let to_save = parameters.clone();
+            instance.on_volume(move |volume| volume.save_parameters(to_save)).await?;
+            self.saved_parameters = Some(parameters);
+        }
+        Ok(())
+    }
+}
+
+/// Notes if the primary no longer has the WAL that comes next.
+async fn check_starvation(instance: &Instance) -> Result<()> {
+    let upstream = upstream(instance)?;
+    let oldest = open_primary(instance, &upstream).await?.oldest_wal().await?;
+    instance.update(|state| {
+        if let Postgres::Standby(standby) = &mut state.postgres
+            && standby.upstream == Some(upstream.claim)
+        {
+            standby.starved = !standby.streaming && state.received.is_some_and(|end| end < oldest);
+        }
+    });
+    Ok(())
+}
+
+fn upstream(instance: &Instance) -> Result<Upstream> {
+    instance.read(|state| state.intent.upstream.clone()).context("not following")
+}
+
+fn is_anyone_rewinding(state: &State) -> bool {
+    let Some(record) = &state.known else { return false };
+    let rewinds =
+        |name: &String| record.report(name).is_some_and(|it| it.activity == Activity::Rewinding);
+    record.reports.keys().any(rewinds)
+}

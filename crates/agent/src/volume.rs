@@ -1,0 +1,304 @@
+//! The instance's volume. Everything here blocks, and survives a crash at any point.
+//!
+//! ```text
+//! pgdata/                  the data directory
+//! incoming/                data in the making, or on its way out
+//! set-aside/<time>-<what>/ what could not be proved to exist elsewhere; only a person deletes it
+//! pgkeel/data.json         whose the data is, and whether it may vote
+//! pgkeel/record.json       the last record seen
+//! pgkeel/parameters.json   the last parameters that Postgres accepted
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use pgkeel_election::{Data, FormatError, OldData, Record, decode_versioned, encode_versioned};
+use pgkeel_postgres::config::Parameters;
+use pgkeel_postgres::control::{Control, major_version};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The data directory, below the mount point.
+pub const DATA_DIR: &str = "pgdata";
+const OWN_DIR: &str = "pgkeel";
+const MARKER: &str = "data.json";
+const RECORD: &str = "record.json";
+const PARAMETERS: &str = "parameters.json";
+
+pub struct Volume {
+    root: PathBuf,
+    cluster: String,
+    /// The installed Postgres's major version, or why there is none.
+    major: Result<u32, String>,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Marker {
+    cluster: String,
+    system_id: Option<String>,
+    data: Data,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Accepted {
+    parameters: Parameters,
+}
+
+impl Volume {
+    pub fn open(root: &Path, cluster: &str, major: Result<u32, String>) -> Result<Self> {
+        let lock = fs::create_dir_all(root.join(OWN_DIR)).and_then(|()| File::open(root));
+        let lock = lock.with_context(|| {
+            format!("cannot write to {}; the volume must be writable by this user", root.display())
+        })?;
+        // Some network file systems have no locks; that is no reason not to run.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another agent is using {}; stop it first", root.display());
+        }
+        Ok(Self { root: root.to_owned(), cluster: cluster.to_owned(), major, _lock: lock })
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.root.join(DATA_DIR)
+    }
+
+    pub fn incoming(&self) -> PathBuf {
+        self.root.join("incoming")
+    }
+
+    /// What the volume holds now.
+    pub fn inspect(&self) -> Data {
+        self.judge().unwrap_or_else(|why| Data::Foreign { why })
+    }
+
+    fn judge(&self) -> Result<Data, String> {
+        let major = self.major.clone()?;
+        let untouched = |what: String| format!("{what}, and was left untouched");
+        let unreadable =
+            |file, cause| untouched(format!("the volume's {file} is unreadable ({cause})"));
+        if let Err(cause @ FormatError::Newer(_)) = self.load::<Record>(RECORD) {
+            return Err(unreadable(RECORD, cause));
+        }
+        let marker = self.load::<Marker>(MARKER).map_err(|cause| unreadable(MARKER, cause))?;
+        if let Some(other) = marker.as_ref().map(|it| &it.cluster).filter(|it| **it != self.cluster)
+        {
+            return Err(untouched(format!("the volume belongs to the cluster {other:?}")));
+        }
+        let not_ours =
+            || untouched("the volume holds Postgres data that this cluster did not make".into());
+        if major_version(&self.root).is_some() {
+            return Err(not_ours());
+        }
+        match fs::read_dir(self.data()).map(|mut entries| entries.next().is_some()) {
+            Ok(true) => {}
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                return Err(format!("cannot read {}: {cause}", self.data().display()));
+            }
+            _ => return Ok(Data::Empty),
+        }
+        if let Some(found) = major_version(&self.data()).filter(|found| *found != major.to_string())
+        {
+            let what = format!("the volume holds Postgres {found}'s data, not Postgres {major}'s");
+            return Err(untouched(what) + &format!("; run Postgres {found}"));
+        }
+        match (marker, self.system_id(&self.data())) {
+            (_, None) | (Some(Marker { data: Data::Unusable, .. }), _) => Ok(Data::Unusable),
+            (Some(marker), found) if marker.system_id == found => Ok(marker.data),
+            _ => Err(not_ours()),
+        }
+    }
+
+    pub fn was_shut_down(&self) -> bool {
+        Control::read(&self.data()).is_ok_and(|control| control.shut_down)
+    }
+
+    /// Records the state of the data that is in place.
+    pub fn mark(&self, data: Data) -> Result<()> {
+        self.mark_as(&self.data(), data)
+    }
+
+    /// Empties the data directory's place, and `incoming`.
+    pub fn clear(&self, old: OldData) -> Result<()> {
+        remove_tree(&self.incoming())?;
+        if self.inspect() == Data::Empty {
+            return remove_tree(&self.data());
+        }
+        let to = match old {
+            OldData::Delete => self.incoming(),
+            OldData::SetAside => self.place_aside("data")?,
+        };
+        fs::rename(self.data(), &to)
+            .with_context(|| format!("cannot move the data to {}", to.display()))?;
+        File::open(&self.root)?.sync_all()?;
+        remove_tree(&self.incoming())
+    }
+
+    /// Puts `incoming` in place as `data`.
+    pub fn install(&self, data: Data) -> Result<()> {
+        self.mark_as(&self.incoming(), data)?;
+        fs::rename(self.incoming(), self.data()).context("cannot put the new data in place")?;
+        Ok(File::open(&self.root)?.sync_all()?)
+    }
+
+    /// Keeps copies of WAL files that a rewind is about to erase.
+    pub fn set_wal_aside(&self, segments: &[PathBuf]) -> Result<()> {
+        let dir = self.place_aside("wal")?;
+        fs::create_dir(&dir)?;
+        for segment in segments {
+            let copy = dir.join(segment.file_name().unwrap_or_default());
+            fs::copy(segment, &copy).with_context(|| format!("cannot write {}", copy.display()))?;
+            File::open(copy)?.sync_all()?;
+        }
+        Ok(File::open(dir)?.sync_all()?)
+    }
+
+    /// The names of what has been set aside.
+    pub fn list_aside(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.root.join("set-aside")).into_iter().flatten().flatten();
+        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+    }
+
+    /// The saved record, unless the volume is another cluster's.
+    pub fn record(&self) -> Option<Record> {
+        let marker = self.load::<Marker>(MARKER).ok()?;
+        let is_ours = marker.is_none_or(|marker| marker.cluster == self.cluster);
+        self.load(RECORD).ok().flatten().filter(|_| is_ours)
+    }
+
+    pub fn has_record(&self) -> bool {
+        self.own(RECORD).exists()
+    }
+
+    pub fn save_record(&self, record: &Record) -> Result<()> {
+        self.save(RECORD, record)
+    }
+
+    pub fn parameters(&self) -> Parameters {
+        self.load::<Accepted>(PARAMETERS).ok().flatten().map(|it| it.parameters).unwrap_or_default()
+    }
+
+    pub fn save_parameters(&self, parameters: Parameters) -> Result<()> {
+        self.save(PARAMETERS, &Accepted { parameters })
+    }
+
+    /// Writes a byte and flushes it, as a commit would. It overwrites, so a full disk passes.
+    pub fn flush_a_byte(&self) -> std::io::Result<()> {
+        let file =
+            File::options().create(true).truncate(false).write(true).open(self.own("flush"))?;
+        file.write_all_at(b"1", 0)?;
+        file.sync_data()
+    }
+
+    fn mark_as(&self, dir: &Path, data: Data) -> Result<()> {
+        self.save(
+            MARKER,
+            &Marker { cluster: self.cluster.clone(), system_id: self.system_id(dir), data },
+        )
+    }
+
+    fn system_id(&self, dir: &Path) -> Option<String> {
+        Control::read(dir).ok().map(|control| control.system_id.to_string())
+    }
+
+    fn place_aside(&self, what: &str) -> Result<PathBuf> {
+        let dir = self.root.join("set-aside");
+        fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        let place =
+            dir.join(format!("{}-{what}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
+        tracing::warn!("setting {what} aside in {}", place.display());
+        Ok(place)
+    }
+
+    fn own(&self, file: &str) -> PathBuf {
+        self.root.join(OWN_DIR).join(file)
+    }
+
+    fn load<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, FormatError> {
+        match fs::read_to_string(self.own(file)) {
+            Ok(text) => decode_versioned(&text).map(Some),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(serde_json::Error::io(cause).into()),
+        }
+    }
+
+    fn save<T: Serialize>(&self, file: &str, value: &T) -> Result<()> {
+        let (dir, draft) = (self.root.join(OWN_DIR), self.own(&format!("{file}.draft")));
+        let write = || {
+            fs::create_dir_all(&dir)?;
+            let mut out = File::create(&draft)?;
+            out.write_all(encode_versioned(value).as_bytes())?;
+            out.sync_all()?;
+            fs::rename(&draft, self.own(file))?;
+            File::open(&dir)?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", self.own(file).display()))
+    }
+}
+
+fn remove_tree(dir: &Path) -> Result<()> {
+    match fs::remove_dir_all(dir) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => {
+            Err(cause).with_context(|| format!("cannot remove {}", dir.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_election::Id;
+
+    use super::*;
+
+    const WHOLE: Data = Data::Whole { id: Id(7) };
+
+    fn fake_data(dir: &Path, system_id: u8) {
+        fs::create_dir_all(dir.join("global")).unwrap();
+        fs::write(dir.join("PG_VERSION"), "17\n").unwrap();
+        fs::write(dir.join("global/pg_control"), [system_id; 64]).unwrap();
+    }
+
+    fn installed() -> (tempfile::TempDir, Volume) {
+        let root = tempfile::tempdir().unwrap();
+        let volume = Volume::open(root.path(), "shop", Ok(17)).unwrap();
+        fake_data(&volume.incoming(), 1);
+        assert_eq!(volume.inspect(), Data::Empty);
+        volume.install(WHOLE).unwrap();
+        (root, volume)
+    }
+
+    fn why_foreign(root: &Path, cluster: &str, major: u32) -> String {
+        match Volume::open(root, cluster, Ok(major)).unwrap().inspect() {
+            Data::Foreign { why } => why,
+            other => panic!("{other:?} is not foreign"),
+        }
+    }
+
+    #[test]
+    fn other_clusters_versions_and_formats_are_foreign() {
+        let (root, volume) = installed();
+        assert_eq!(volume.inspect(), WHOLE);
+        assert!(Volume::open(root.path(), "shop", Ok(17)).is_err(), "the volume is locked");
+        drop(volume);
+
+        assert!(why_foreign(root.path(), "blog", 17).contains(r#"cluster "shop""#));
+        assert!(why_foreign(root.path(), "shop", 18).contains("Postgres 17's data"));
+        fake_data(&root.path().join(DATA_DIR), 2);
+        assert!(why_foreign(root.path(), "shop", 17).contains("did not make"));
+        fs::write(root.path().join("pgkeel/data.json"), r#"{"format":2}"#).unwrap();
+        assert!(why_foreign(root.path(), "shop", 17).contains("newer pgkeel"));
+    }
+
+    #[test]
+    fn clearing_sets_data_aside_unless_told_that_it_exists_elsewhere() {
+        for (old, kept) in [(OldData::SetAside, 1), (OldData::Delete, 0)] {
+            let (_root, volume) = installed();
+            volume.clear(old).unwrap();
+            assert_eq!((volume.inspect(), volume.list_aside().len()), (Data::Empty, kept));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The certificates that a cluster's instances need.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pgkeel_election::{Address, Name};
+use pgkeel_link::{Authority, Identity, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::REPLICATOR;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Certificates {
+    pub authority: String,
+    /// One for each instance, so that a stale address cannot lead a standby to the wrong one.
+    pub servers: BTreeMap<Name, Identity>,
+    pub replicator: Identity,
+    /// A digest of the authority and the host names.
+    issued_for: String,
+    renew_at: Timestamp,
+}
+
+impl Certificates {
+    /// `current` if it still fits, or else new ones. Every instance also answers to `shared_hosts`.
+    pub fn keep_or_issue(
+        current: Option<&Self>,
+        authority: &Authority,
+        addresses: &BTreeMap<Name, Address>,
+        shared_hosts: &[String],
+        now: Timestamp,
+    ) -> Result<Self> {
+        let hosts_of =
+            |address: &Address| [std::slice::from_ref(&address.host), shared_hosts].concat();
+        let all_hosts: Vec<_> = addresses.values().flat_map(hosts_of).collect();
+        let issued_for = digest(&format!("{} {}", authority.certificate(), all_hosts.join(" ")));
+        if let Some(fit) = current.filter(|it| it.issued_for == issued_for && now < it.renew_at) {
+            return Ok(fit.clone());
+        }
+        let mut servers = BTreeMap::new();
+        for (name, address) in addresses {
+            servers.insert(name.clone(), authority.issue_server(&hosts_of(address), now)?);
+        }
+        Ok(Self {
+            authority: authority.certificate().to_owned(),
+            servers,
+            replicator: authority.issue_client(REPLICATOR, now)?,
+            issued_for,
+            renew_at: now + Authority::RENEW_AFTER,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn certificates_are_kept_until_they_age_or_a_host_changes() {
+        let now = Timestamp::now();
+        let authority = Authority::generate(now).unwrap();
+        let address = Address { host: "db-0.example".into(), port: 1, agent_port: 2 };
+        let addresses = BTreeMap::from([("db-0".to_owned(), address)]);
+        let issue = |current, hosts: &[String], now| {
+            Certificates::keep_or_issue(current, &authority, &addresses, hosts, now).unwrap()
+        };
+        let first = issue(None, &[], now);
+        assert_eq!(issue(Some(&first), &[], now), first);
+        assert_ne!(issue(Some(&first), &["db-rw".into()], now), first);
+        assert_ne!(issue(Some(&first), &[], now + Authority::RENEW_AFTER), first);
+    }
+}

@@ -1,0 +1,138 @@
+//! What every instance is given: its cluster's settings and certificates, in one file.
+//!
+//! The operator puts the file in a Secret, and `dev up` in a folder. Either way an agent can read it
+//! while the API server is away.
+
+mod certificates;
+pub mod parameters;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use pgkeel_election::{Address, Durability, Name, Names, Wanted, encode_versioned};
+use pgkeel_link::{Secret, digest};
+use serde::{Deserialize, Serialize};
+
+pub use certificates::Certificates;
+
+/// The bundle's file name.
+pub const FILE: &str = "bundle.json";
+/// The role that replicates, clones and rewinds. It logs in by certificate alone.
+pub const REPLICATOR: &str = "pgkeel_replicator";
+/// The superuser, which can log in only through the agent's private socket.
+pub const SUPERUSER: &str = "postgres";
+pub const MAX_INSTANCES: usize = 9;
+/// The range of `detectAfter`.
+pub const DETECT_AFTER: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(500)..=Duration::from_secs(600);
+pub const DEFAULT_MAX_LAG_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bundle {
+    /// Changes whenever anything else here does. Instances report the one that they have applied.
+    pub revision: String,
+    pub settings: Settings,
+    pub certificates: Certificates,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub cluster: String,
+    pub members: Names,
+    /// For every instance that there could be, since the record may name one that is leaving.
+    pub addresses: BTreeMap<Name, Address>,
+    /// Where to listen, if not at the instance's own address. The host `*` means everywhere.
+    pub listen: Option<Address>,
+    pub durability: Durability,
+    pub detect_after_ms: u64,
+    pub max_lag_bytes: u64,
+    /// The most WAL that is kept for an absent standby.
+    pub max_retained_wal_bytes: u64,
+    pub parameters: BTreeMap<String, String>,
+    pub roles: Vec<Role>,
+    pub databases: Vec<Database>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    pub name: String,
+    pub password: Secret,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Database {
+    pub name: String,
+    pub owner: String,
+}
+
+impl Bundle {
+    pub fn new(settings: Settings, certificates: Certificates) -> Self {
+        let unnamed = Self { revision: String::new(), settings, certificates };
+        // The private keys go into the digest, so it gives no hold for guessing a password.
+        Self { revision: digest(&encode_versioned(&unnamed)), ..unnamed }
+    }
+}
+
+impl Settings {
+    pub fn wanted(&self) -> Wanted {
+        Wanted {
+            members: self.members.clone(),
+            durability: self.durability,
+            detect_after: self.detect_after(),
+            max_lag_bytes: self.max_lag_bytes,
+        }
+    }
+
+    pub fn detect_after(&self) -> Duration {
+        Duration::from_millis(self.detect_after_ms)
+    }
+
+    pub fn listen_address(&self, instance: &str) -> Option<&Address> {
+        self.listen.as_ref().or_else(|| self.addresses.get(instance))
+    }
+}
+
+impl Role {
+    /// A URI that logs in as this role.
+    pub fn uri(&self, host: &str, port: u16, database: &str, sslmode: &str) -> String {
+        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+        let [user, password, database] = [&self.name, self.password.expose(), database]
+            .map(|text| utf8_percent_encode(text, RESERVED));
+        format!("postgresql://{user}:{password}@{host}:{port}/{database}?sslmode={sslmode}")
+    }
+}
+
+/// The name of a cluster's `ordinal`th instance.
+pub fn instance_name(cluster: &str, ordinal: usize) -> Name {
+    format!("{cluster}-{ordinal}")
+}
+
+/// The names of a cluster's first `count` instances.
+pub fn instance_names(cluster: &str, count: usize) -> Names {
+    (0..count).map(|ordinal| instance_name(cluster, ordinal)).collect()
+}
+
+/// How many instances must run for all of `names` to be among them.
+pub fn instances_covering(cluster: &str, names: &Names) -> usize {
+    let last =
+        (0..MAX_INSTANCES).rfind(|ordinal| names.contains(&instance_name(cluster, *ordinal)));
+    last.map_or(0, |ordinal| ordinal + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_passwords_stay_text_in_a_uri() {
+        let role = Role { name: "a b".into(), password: "p@ss:/%é".to_owned().into() };
+        assert_eq!(
+            role.uri("db", 5432, "my?db", "require"),
+            "postgresql://a%20b:p%40ss%3A%2F%25%C3%A9@db:5432/my%3Fdb?sslmode=require",
+        );
+        assert!(!format!("{role:?}").contains("p@ss"));
+    }
+}

@@ -1,0 +1,127 @@
+//! A standby: watch the claimant, and get onto its timeline.
+
+use super::{EpochMemory, Since, Turn, with_back_off};
+use crate::{
+    Activity, Data, History, Id, Lsn, OldData, Postgres, Shutdown, Standby, Step, Upstream,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Memory {
+    /// The claimant's progress when it last changed.
+    progress: Lsn,
+    stuck: Since,
+    /// The running standby turned out to need WAL that is gone.
+    starved: bool,
+}
+
+pub(super) fn decide(turn: &mut Turn, memory: &mut EpochMemory) {
+    let claim = &turn.record.claim;
+    watch_claimant(turn, memory);
+    let fenced = turn.fence(Some(claim.id));
+    match (turn.seen.busy, &claim.history) {
+        (Some(Step::Clone { data, .. }), _) => announce(turn, Activity::Cloning, *data),
+        (Some(Step::Rewind { data, .. }), _) => announce(turn, Activity::Rewinding, *data),
+        (_, Some(history)) if fenced => join(turn, memory, history),
+        // Measuring now, while the claimant promotes, shortens the pause.
+        (_, None) if fenced && turn.report.warm && turn.seen.wal_end.is_none() => {
+            turn.step = Some(Step::Measure);
+        }
+        _ => {}
+    }
+}
+
+/// Suspects a claimant that is silent or stuck, and deposes it when enough voters agree.
+fn watch_claimant(turn: &mut Turn, memory: &mut EpochMemory) {
+    let (seen, record) = (turn.seen, turn.record);
+    turn.report.warm = matches!(seen.postgres, Postgres::Standby(_));
+    let patience = with_back_off(seen.wanted.detect_after, record);
+    let silent_for = seen.now.saturating_sub(seen.primary_heard_at.max(memory.began_at));
+
+    // A gated primary is to blame only once this standby is doing its part.
+    let streaming = matches!(seen.postgres, Postgres::Standby(standby) if standby.streaming);
+    let owes_progress = record.primary().is_none() || (streaming && !record.is_serving());
+    let progress = std::mem::replace(&mut memory.follower.progress, record.claim.progress);
+    let stuck = owes_progress && progress == record.claim.progress;
+    let stuck_for = memory.follower.stuck.track(stuck, seen.now);
+
+    turn.calm = streaming && record.is_serving() && silent_for < patience / 2;
+    // A cluster that never served has no commits to vote on, and only its founder can go on.
+    let may_vote = record.served && turn.report.whole && !seen.leaving;
+    turn.report.suspects = may_vote && (silent_for >= patience || stuck_for >= patience * 3);
+    if turn.report.suspects {
+        let mut suspecting = record.who(|report| report.suspects);
+        suspecting.insert(seen.me.to_owned());
+        let candidates = &suspecting - &record.behind;
+        if record.can_elect(&suspecting) && !candidates.is_empty() {
+            turn.next.raise_epoch(None);
+        }
+    }
+}
+
+fn join(turn: &mut Turn, memory: &mut EpochMemory, history: &History) {
+    let (seen, record) = (turn.seen, turn.record);
+    let upstream = Upstream::from(&record.claim);
+    if let Postgres::Standby(standby @ Standby { upstream: Some(_), .. }) = seen.postgres {
+        return keep_following(turn, memory, standby);
+    }
+    if !turn.durable {
+        return;
+    }
+    match (seen.data, seen.wal_end) {
+        _ if memory.follower.starved && seen.data.id().is_some() => {
+            clone(turn, memory, OldData::Delete);
+        }
+        (Data::Joining { source, .. }, _) if *source == upstream.claim => follow(turn, upstream),
+        (Data::Whole { .. }, None) => turn.step = Some(Step::Measure),
+        (Data::Whole { .. }, Some(end)) if history.includes(upstream.timeline, end) => {
+            follow(turn, upstream);
+        }
+        // A forced failover may have dropped acknowledged commits, and a rewind would erase them.
+        (Data::Whole { .. }, Some(end)) if end.timeline >= record.forced_timeline => {
+            turn.report.activity = Activity::Rewinding;
+            let keep_wal = end.timeline < record.lossy_timeline;
+            let data = Id(seen.entropy);
+            turn.step = Some(Step::Rewind { from: upstream, data, keep_wal });
+            turn.stop(Shutdown::Immediate);
+        }
+        _ => clone(turn, memory, OldData::SetAside),
+    }
+}
+
+fn follow(turn: &mut Turn, upstream: Upstream) {
+    turn.report.activity = Activity::Following;
+    turn.step = Some(Step::Follow(upstream));
+}
+
+fn keep_following(turn: &mut Turn, memory: &mut EpochMemory, standby: &Standby) {
+    turn.report.activity = Activity::Following;
+    memory.follower.starved = standby.starved;
+    if standby.starved {
+        turn.stop(Shutdown::Immediate);
+    } else if standby.consistent && matches!(turn.seen.data, Data::Joining { .. }) {
+        turn.step = Some(Step::Accept);
+    }
+}
+
+/// Clones only once the record shows this very intention. An instance that lost its disk has
+/// forgotten whom it fenced; its own write proves that the claim that it sees is not from before.
+fn clone(turn: &mut Turn, memory: &mut EpochMemory, old: OldData) {
+    let data = memory.fresh_id(turn.seen);
+    if turn.seen.data.id() == Some(data) {
+        memory.fresh_id = None;
+        memory.follower.starved = false;
+        return;
+    }
+    announce(turn, Activity::Cloning, data);
+    if turn.record.report(turn.seen.me).is_some_and(|report| report.data == Some(data)) {
+        turn.step = Some(Step::Clone { from: Upstream::from(&turn.record.claim), data, old });
+        turn.stop(Shutdown::Immediate);
+    }
+}
+
+fn announce(turn: &mut Turn, activity: Activity, data: Id) {
+    turn.report.activity = activity;
+    turn.report.data = Some(data);
+    turn.report.whole = false;
+    turn.report.suspects = false;
+}

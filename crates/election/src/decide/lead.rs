@@ -1,0 +1,198 @@
+//! The claimant: promote, pass the gate, serve, and know when to go.
+
+use std::time::Duration;
+
+use super::{EpochMemory, Since, Turn, resize};
+use crate::{Activity, Lsn, Name, Postgres, Primary, Shutdown, Step, SyncRule, Vitals};
+
+/// How long a stopped primary tries to yield before it restarts without the record.
+const YIELD_FOR: Duration = Duration::from_secs(1);
+/// How often a long replay is mentioned in the record.
+const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Memory {
+    /// The end of the WAL when this rule was first seen in effect.
+    mark: Option<(SyncRule, Lsn)>,
+    successor: Option<Name>,
+    progress_written_at: Duration,
+    /// How often Postgres has been started since it last admitted clients.
+    starts: u32,
+    isolated: Since,
+    peers: resize::Peers,
+}
+
+pub(super) fn decide(turn: &mut Turn, memory: &mut EpochMemory) {
+    let (seen, claim) = (turn.seen, &turn.record.claim);
+    turn.report.activity = Activity::Gated;
+    if seen.data.whole() != Some(claim.data) {
+        return without_data(turn, memory);
+    }
+    memory.claim_unused &= turn.record.served;
+    match seen.postgres {
+        Postgres::Primary(primary) if primary.claim == claim.id => {
+            run(turn, &mut memory.leader, primary);
+        }
+        Postgres::Primary(_) => turn.stop(Shutdown::Immediate),
+        _ if claim.history.is_none() && turn.record.served => promote(turn, memory),
+        Postgres::Standby(_) => turn.stop(Shutdown::Fast),
+        Postgres::Stopped { clean } => restart(turn, &mut memory.leader, *clean),
+    }
+}
+
+/// The claimant has not got the data that it claimed with: it is the founder, or it lost its disk.
+fn without_data(turn: &mut Turn, memory: &mut EpochMemory) {
+    let (seen, record) = (turn.seen, turn.record);
+    turn.report.activity = Activity::Initializing;
+    if matches!(seen.busy, Some(Step::Initialize { .. })) {
+        return;
+    }
+    turn.stop(Shutdown::Immediate);
+    if record.served {
+        turn.report.activity = Activity::Waiting;
+        turn.next.raise_epoch(None);
+    } else if !memory.claim_unused {
+        // This may be a stale read of a cluster that has served since, so only a write of our own
+        // can permit `initdb`. The new incarnation also makes earlier clones start again.
+        turn.found_again(memory);
+    } else if turn.durable && turn.step.is_none() {
+        turn.step = Some(Step::Initialize { data: record.claim.data });
+    }
+}
+
+fn promote(turn: &mut Turn, memory: &mut EpochMemory) {
+    let (seen, claim) = (turn.seen, &turn.record.claim);
+    turn.report.activity = Activity::Promoting;
+    if matches!(seen.busy, Some(Step::Promote { .. })) {
+        let due = seen.now >= memory.leader.progress_written_at + PROGRESS_EVERY;
+        if let (Postgres::Standby(standby), true) = (seen.postgres, due) {
+            turn.next.claim.progress = standby.replayed;
+            memory.leader.progress_written_at = seen.now;
+        }
+    } else if !memory.claim_unused || seen.leaving {
+        // An attempt that nobody saw finish may have used the timeline number.
+        turn.next.raise_epoch(None);
+    } else if turn.durable && seen.busy.is_none() {
+        memory.claim_unused = false;
+        memory.leader.progress_written_at = seen.now;
+        let rule = turn.record.rule();
+        turn.step = Some(Step::Promote { claim: claim.id, timeline: claim.timeline, rule });
+    }
+}
+
+/// Postgres is down. A running standby is quicker than crash recovery, so yield to one if possible.
+fn restart(turn: &mut Turn, memory: &mut Memory, clean: bool) {
+    let (seen, record) = (turn.seen, turn.record);
+    memory.mark = None;
+    if seen.busy.is_some() {
+        return;
+    }
+    // Under `Async` a restart keeps commits that a failover would lose, so it gets one try.
+    let slow = !clean && !record.quorum.lossy;
+    let should_go = slow || memory.starts > 1 || seen.leaving;
+    let yields = memory.successor.is_some() || (should_go && others_can_elect(turn));
+    if yields {
+        turn.next.raise_epoch(memory.successor.clone());
+    }
+    if turn.durable && (!yields || turn.stopped_for >= YIELD_FOR) && !seen.leaving {
+        memory.successor = None;
+        memory.starts = memory.starts.saturating_add(1);
+        turn.step = Some(Step::Resume { claim: record.claim.id, rule: record.rule() });
+    }
+}
+
+fn others_can_elect(turn: &Turn) -> bool {
+    let record = turn.record;
+    let mut others = record.who(|report| report.activity == Activity::Following);
+    others.remove(turn.seen.me);
+    record.served && record.can_elect(&others) && !others.is_subset(&record.behind)
+}
+
+fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
+    if primary.admitting {
+        turn.report.activity = Activity::Serving;
+        turn.next.failed_epochs = 0;
+        memory.starts = 0;
+    }
+    if primary.stalled && others_can_elect(turn) {
+        return turn.next.raise_epoch(None);
+    }
+    if memory.successor.is_some() {
+        return hand_over(turn, primary);
+    }
+    let Some(vitals) = &primary.vitals else { return };
+    if turn.record.claim.history.is_none() {
+        return record_fork(turn, vitals);
+    }
+    if memory.mark.as_ref().is_none_or(|(rule, _)| *rule != primary.rule) {
+        memory.mark = Some((primary.rule.clone(), vitals.flushed));
+    }
+    let mark = memory.mark.as_ref().map_or(vitals.flushed, |(_, mark)| *mark);
+    let rule = turn.record.rule();
+    let in_effect = turn.durable && primary.rule == rule && turn.seen.busy.is_none();
+    let replicated = in_effect && vitals.has_replicated(mark, &rule);
+    resize::decide(turn, &mut memory.peers, vitals, replicated);
+
+    let isolated = is_isolated(turn, vitals);
+    let isolated_for = memory.isolated.track(isolated, turn.seen.now);
+    if primary.admitting && isolated_for >= turn.seen.wanted.detect_after {
+        // Its clients get an error and look elsewhere. It restarts behind the gate.
+        turn.stop(Shutdown::Immediate);
+    } else if primary.rule != rule && turn.durable {
+        turn.step = Some(Step::Require(rule));
+    } else if primary.admitting {
+        turn.calm = !isolated && turn.record.change.is_none();
+        memory.successor = choose_successor(turn, vitals);
+        if memory.successor.is_some() {
+            hand_over(turn, primary);
+        }
+    } else if replicated && !isolated {
+        turn.next.served = true;
+        if turn.record.served {
+            turn.step = Some(Step::Admit);
+        }
+    }
+}
+
+/// Tells the others where the new timeline begins, after checking that it is the one claimed.
+fn record_fork(turn: &mut Turn, vitals: &Vitals) {
+    let claim = &turn.record.claim;
+    turn.report.activity = Activity::Promoting;
+    if vitals.timeline == claim.timeline {
+        turn.next.claim.history = Some(vitals.history.recent());
+        turn.next.system_id = Some(vitals.system_id.to_string());
+    } else {
+        turn.next.last_timeline = turn.record.last_timeline.max(vitals.timeline);
+        turn.next.raise_epoch(None);
+    }
+}
+
+/// Whether it has lost both its standbys and the record, so that it may have been replaced.
+fn is_isolated(turn: &Turn, vitals: &Vitals) -> bool {
+    let (seen, record) = (turn.seen, turn.record);
+    let mut unlinked = record.voters();
+    unlinked.retain(|voter| voter != seen.me && !vitals.links.contains_key(voter));
+    let recently = |heard_at| seen.now.saturating_sub(heard_at) < seen.wanted.detect_after;
+    record.can_elect(&unlinked) && !seen.store_heard_at.is_some_and(recently)
+}
+
+/// Whom to hand over to, if there is a reason to and somebody fit. An unfit request is dropped.
+fn choose_successor(turn: &mut Turn, vitals: &Vitals) -> Option<Name> {
+    let (seen, record) = (turn.seen, turn.record);
+    let mut fit = record.successors();
+    fit.retain(|name| vitals.links.contains_key(name));
+    if let Some(request) = &record.switchover {
+        if fit.contains(&request.to) {
+            return Some(request.to.clone());
+        }
+        turn.next.switchover = None;
+    }
+    let must_go = seen.leaving || !seen.wanted.members.contains(seen.me);
+    fit.retain(|name| must_go && seen.wanted.members.contains(name));
+    fit.into_iter().rev().max_by_key(|name| vitals.links.get(name).map(|link| link.flushed))
+}
+
+fn hand_over(turn: &mut Turn, primary: &Primary) {
+    turn.report.activity = Activity::Draining;
+    turn.step = Some(if primary.drained { Step::Stop(Shutdown::Fast) } else { Step::Drain });
+}

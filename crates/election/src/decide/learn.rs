@@ -1,0 +1,82 @@
+//! Deciding whether to believe what the record's home holds.
+
+use super::{Elector, EpochMemory};
+use crate::roll_call::Kinship;
+use crate::{Answer, Data, Document, Observation, Record, RollCall};
+
+pub(super) enum Learned<'a> {
+    /// The stored record is now the known one.
+    Record,
+    /// Nothing to believe. The instance goes on from what it knew, and may help to rebuild.
+    Nothing { write: Option<Document> },
+    /// The stored record can be believed once the data has been disowned.
+    Overruled,
+    /// The stored record and the volume belong to different clusters.
+    Stranger(&'a Record),
+}
+
+impl Elector {
+    pub(super) fn learn<'a>(&mut self, seen: &Observation<'a>) -> Learned<'a> {
+        if self.known.is_none() {
+            self.known = seen.saved.cloned();
+        }
+        let stored = match seen.stored {
+            None => return Learned::Nothing { write: None },
+            Some(Document::RollCall(call)) => return self.answer(seen, call),
+            Some(Document::Record(stored)) => stored,
+        };
+        let has_data = seen.data.id().is_some() || seen.busy.is_some();
+        let tainted = |known: &Record| has_data && stored.taints(known, seen.me);
+        match self.known.as_ref().map(|known| stored.kinship(known)) {
+            // If this was only a stale read, the write fails and nothing is lost.
+            Some(Kinship::Forgetful) => return self.answer(seen, &RollCall::default()),
+            Some(Kinship::Overrules) if self.known.as_ref().is_some_and(tainted) => {
+                return Learned::Overruled;
+            }
+            Some(Kinship::Stranger) if *seen.data != Data::Empty => {
+                return Learned::Stranger(stored);
+            }
+            _ => self.believe(seen, stored),
+        }
+        Learned::Record
+    }
+
+    fn believe(&mut self, seen: &Observation, stored: &Record) {
+        let era = |record: &Record| (record.epoch, record.claim.id);
+        if self.known.as_ref().map(era) != Some(era(stored)) {
+            let claim_unused = self.epoch.fresh_id == Some(stored.claim.id);
+            self.epoch = EpochMemory { began_at: seen.now, claim_unused, ..EpochMemory::default() };
+        }
+        if self.known.as_ref() != Some(stored) {
+            self.known = Some(stored.clone());
+        }
+    }
+
+    /// Adds this instance's answer, and makes a record if that completes the roll call.
+    fn answer(&mut self, seen: &Observation, call: &RollCall) -> Learned<'static> {
+        let mut next = call.clone();
+        next.answers.insert(seen.me.to_owned(), own_answer(seen, self.known.as_ref()));
+        let complete = next.missing(&seen.wanted.members).is_empty() && !next.is_disputed();
+        let founder = seen.wanted.members.first().is_some_and(|first| first == seen.me);
+        let record = match next.rebuild() {
+            Some(record) if complete => Some(record),
+            None if complete && founder && next.is_blank() => {
+                Some(Record::found(self.epoch.fresh_id(seen), 1, seen.me, seen.wanted))
+            }
+            _ => None,
+        };
+        let answered = (next != *call).then_some(Document::RollCall(next));
+        Learned::Nothing { write: record.map(Document::from).or(answered) }
+    }
+}
+
+fn own_answer(seen: &Observation, known: Option<&Record>) -> Answer {
+    let problem = match (seen.data, known) {
+        (Data::Foreign { why }, _) => Some(why.clone()),
+        (Data::Empty, _) | (_, Some(_)) => None,
+        (_, None) => Some("the volume holds data but no copy of the record".to_owned()),
+    };
+    let copy = known.filter(|_| problem.is_none());
+    let copy = copy.map(|known| Record { reports: Default::default(), ..known.clone() });
+    Answer { copy, problem, ..Answer::default() }
+}

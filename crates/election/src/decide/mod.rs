@@ -1,0 +1,242 @@
+//! One instance's decisions.
+//!
+//! | The record says             | File        |
+//! |-----------------------------|-------------|
+//! | nothing, or less than it did | `learn.rs`  |
+//! | nobody holds this epoch     | `vote.rs`   |
+//! | another instance holds it   | `follow.rs` |
+//! | this instance holds it      | `lead.rs`, with `resize.rs` for the voters |
+
+mod follow;
+mod lead;
+mod learn;
+mod resize;
+mod vote;
+
+use std::time::Duration;
+
+use crate::{
+    Activity, Data, Document, Id, Observation, Plan, Postgres, Record, Report, Shutdown, Step,
+};
+use learn::Learned;
+
+/// How long an agent that is ending tries to say so in the record.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// What one run of an agent remembers between decisions. Losing it is always safe.
+#[derive(Clone, Debug, Default)]
+pub struct Elector {
+    /// The latest record that was accepted. It never goes back.
+    known: Option<Record>,
+    epoch: EpochMemory,
+    stopped: Since,
+    leaving: Since,
+}
+
+/// Forgotten whenever the epoch or its claim changes.
+#[derive(Clone, Debug, Default)]
+struct EpochMemory {
+    began_at: Duration,
+    /// The identifier under which this run proposes to claim, clone or rewind.
+    fresh_id: Option<Id>,
+    /// This run made the claim in force, and has not yet promoted or run `initdb` on it.
+    claim_unused: bool,
+    follower: follow::Memory,
+    leader: lead::Memory,
+}
+
+impl EpochMemory {
+    fn fresh_id(&mut self, seen: &Observation) -> Id {
+        *self.fresh_id.get_or_insert(Id(seen.entropy))
+    }
+}
+
+/// A decision in the making.
+struct Turn<'a> {
+    seen: &'a Observation<'a>,
+    record: &'a Record,
+    /// The record's terms are on disk, so what is promised on them outlives a crash.
+    durable: bool,
+    /// For how long Postgres has been stopped.
+    stopped_for: Duration,
+    /// The record as this instance would have it.
+    next: Record,
+    report: Report,
+    step: Option<Step>,
+    calm: bool,
+}
+
+impl Elector {
+    /// The latest record that this instance believes.
+    pub fn known(&self) -> Option<&Record> {
+        self.known.as_ref()
+    }
+
+    /// Decides what to do next. The same observations always give the same plans.
+    pub fn decide(&mut self, seen: &Observation) -> Plan {
+        let stopped = matches!(seen.postgres, Postgres::Stopped { .. });
+        let stopped_for = self.stopped.track(stopped, seen.now);
+        let at_rest = seen.leaving && stopped && seen.busy.is_none();
+        let out_of_time = self.leaving.track(at_rest, seen.now) >= FAREWELL;
+
+        let mut plan = match self.learn(seen) {
+            Learned::Record => self.take_turn(seen, stopped_for, true),
+            Learned::Nothing { write } => {
+                Plan { write, ..self.take_turn(seen, stopped_for, false) }
+            }
+            Learned::Overruled => Plan { step: stop_and_disown(seen), ..Plan::default() },
+            Learned::Stranger(record) => stand_by(seen, record),
+        };
+        if seen.leaving && !stopped && plan.step.is_none() && self.known.is_none() {
+            plan.step = Some(Step::Stop(Shutdown::Fast));
+        }
+        plan.step = plan.step.filter(|step| may_begin(step, seen));
+        plan.calm &= plan.step.is_none() && plan.write.is_none() && seen.busy.is_none();
+        let all_said = plan.write.is_none() && plan.step.is_none() && plan.save.is_none();
+        plan.done = at_rest && (all_said || out_of_time);
+        plan
+    }
+
+    fn take_turn(&mut self, seen: &Observation, stopped_for: Duration, writable: bool) -> Plan {
+        let Some(record) = &self.known else { return Plan::default() };
+        let mut turn = Turn::begin(seen, record, stopped_for);
+        match record.current_claim() {
+            _ if matches!(seen.data, Data::Foreign { .. }) => turn.stop(Shutdown::Immediate),
+            None => vote::decide(&mut turn, &mut self.epoch),
+            Some(claim) if claim.primary == seen.me => lead::decide(&mut turn, &mut self.epoch),
+            Some(_) => follow::decide(&mut turn, &mut self.epoch),
+        }
+        turn.finish(writable)
+    }
+}
+
+impl<'a> Turn<'a> {
+    fn begin(seen: &'a Observation<'a>, record: &'a Record, stopped_for: Duration) -> Self {
+        let foreign = if let Data::Foreign { why } = seen.data { Some(why.as_str()) } else { None };
+        let report = Report {
+            epoch: record.epoch,
+            quorum_version: seen.saved.map_or(0, |saved| saved.quorum_version),
+            data: seen.data.id(),
+            whole: seen.data.whole().is_some(),
+            problem: foreign.or(seen.problem).map(str::to_owned),
+            revision: seen.revision.map(str::to_owned),
+            ..Report::default()
+        };
+        let durable = seen.saved.is_some_and(|saved| saved.has_same_terms(record));
+        let next = record.clone();
+        Self { seen, record, durable, stopped_for, next, report, step: None, calm: false }
+    }
+
+    fn finish(mut self, writable: bool) -> Plan {
+        if self.seen.leaving && self.report.activity != Activity::Draining {
+            self.report.activity = Activity::Stopped;
+            self.report.warm = false;
+            if !matches!(self.step, Some(Step::Stop(_) | Step::Measure)) {
+                self.step = None;
+                self.stop(Shutdown::Fast);
+            }
+        }
+        self.next.reports.insert(self.seen.me.to_owned(), self.report);
+        let changed = writable && self.next != *self.record;
+        self.next.serial = self.next.serial.saturating_add(1);
+        Plan {
+            step: self.step,
+            write: changed.then(|| self.next.into()),
+            // A foreign volume's copy of the record is part of what must be left alone.
+            save: (self.seen.saved != Some(self.record)
+                && !matches!(self.seen.data, Data::Foreign { .. }))
+            .then(|| self.record.clone()),
+            calm: self.calm && writable,
+            done: false,
+        }
+    }
+
+    /// Ends Postgres, and whatever step would start it or copy data.
+    fn stop(&mut self, how: Shutdown) {
+        let idle = matches!(self.seen.busy, None | Some(Step::Measure | Step::Disown));
+        if !(idle && self.is_stopped()) {
+            self.step = Some(Step::Stop(how));
+        }
+    }
+
+    /// Makes sure that no WAL arrives or is made, unless by `allowed`. True once that is so.
+    fn fence(&mut self, allowed: Option<Id>) -> bool {
+        let is_stale = |claim: Id| Some(claim) != allowed;
+        match (self.seen.busy, self.seen.postgres) {
+            (Some(Step::Promote { .. } | Step::Resume { .. } | Step::Initialize { .. }), _)
+            | (_, Postgres::Primary(_)) => self.stop(Shutdown::Immediate),
+            (Some(Step::Clone { from, .. } | Step::Rewind { from, .. }), _) => {
+                if is_stale(from.claim) {
+                    self.stop(Shutdown::Immediate);
+                }
+            }
+            (Some(Step::Follow(upstream)), _) if is_stale(upstream.claim) => {}
+            (_, Postgres::Standby(standby)) if standby.upstream.is_some_and(is_stale) => {
+                self.step = Some(Step::Fence);
+            }
+            _ => return true,
+        }
+        false
+    }
+
+    /// Starts a cluster that never served over, with this instance as its founder.
+    fn found_again(&mut self, memory: &mut EpochMemory) {
+        let (seen, epoch) = (self.seen, self.record.epoch.saturating_add(1));
+        self.next = Record::found(memory.fresh_id(seen), epoch, seen.me, seen.wanted);
+    }
+
+    fn is_stopped(&self) -> bool {
+        matches!(self.seen.postgres, Postgres::Stopped { .. })
+    }
+}
+
+fn may_begin(step: &Step, seen: &Observation) -> bool {
+    match (step, seen.busy) {
+        (_, None) => true,
+        (Step::Stop(Shutdown::Immediate), Some(Step::Stop(Shutdown::Fast))) => true,
+        (_, Some(Step::Stop(_))) => false,
+        (step, Some(_)) => matches!(step, Step::Stop(_)),
+    }
+}
+
+fn stop_and_disown(seen: &Observation) -> Option<Step> {
+    match (seen.postgres, seen.busy) {
+        (_, Some(Step::Disown)) => None,
+        (Postgres::Stopped { .. }, None) => Some(Step::Disown),
+        _ => Some(Step::Stop(Shutdown::Immediate)),
+    }
+}
+
+/// The volume is another cluster's: say so, and leave it alone.
+fn stand_by(seen: &Observation, record: &Record) -> Plan {
+    let problem = "the volume holds another cluster's data, which was left untouched; \
+                   give this instance an empty volume";
+    let report = Report { epoch: record.epoch, problem: Some(problem.into()), ..Report::default() };
+    let mut next = record.clone();
+    let said = next.reports.insert(seen.me.to_owned(), report.clone()) == Some(report);
+    next.serial = next.serial.saturating_add(1);
+    let at_rest = matches!(seen.postgres, Postgres::Stopped { .. }) && seen.busy.is_none();
+    Plan {
+        step: (!at_rest).then_some(Step::Stop(Shutdown::Fast)),
+        write: (!said).then(|| Document::from(next)),
+        calm: true,
+        ..Plan::default()
+    }
+}
+
+/// Times a condition.
+#[derive(Clone, Copy, Debug, Default)]
+struct Since(Option<Duration>);
+
+impl Since {
+    /// For how long the condition has held without a break.
+    fn track(&mut self, holds: bool, now: Duration) -> Duration {
+        self.0 = holds.then(|| self.0.unwrap_or(now));
+        self.0.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+    }
+}
+
+/// `base`, doubled for each epoch in a row that ended with nobody serving.
+fn with_back_off(base: Duration, record: &Record) -> Duration {
+    base * (1 << record.failed_epochs.saturating_sub(1).min(5))
+}

@@ -1,0 +1,111 @@
+//! The primary keeps the quorum fitted to the instances that are wanted and present.
+//!
+//! A change takes four moves, each derived from the record, so that any crash can be resumed:
+//!
+//! 1. Propose. From here on an election needs both the old quorum and the new.
+//! 2. Approve, once enough voters have the proposal on disk.
+//! 3. Postgres takes the new rule (in `lead.rs`).
+//! 4. Finish, once all earlier WAL is as safe as the new rule makes a commit.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Turn;
+use crate::{Activity, Change, Durability, Lsn, Name, Names, Quorum, Unknown, Vitals};
+
+/// What the primary remembers of standbys that are not connected just now.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Peers {
+    first_look_at: Option<Duration>,
+    streamed_at: BTreeMap<Name, Duration>,
+    flushed: BTreeMap<Name, Lsn>,
+}
+
+/// `replicated`: the record's rule is in effect, and the WAL from before it is safe under it.
+pub(super) fn decide(turn: &mut Turn, peers: &mut Peers, vitals: &Vitals, replicated: bool) {
+    let record = turn.record;
+    peers.note(turn.seen.now, vitals);
+    let mut streaming = record.who(|report| report.activity == Activity::Following);
+    streaming.retain(|name| vitals.links.get(name).is_some_and(|link| link.streaming));
+    let target = target(turn, peers, &streaming);
+    turn.next.behind = behind(turn, peers, vitals);
+
+    let heading = record.change.as_ref().map_or(&record.quorum, |change| &change.to);
+    let reachable = streaming.intersection(&target.voters).count() >= target.acks;
+    let weaker = target.acks <= heading.acks && target.voters.is_superset(&heading.voters);
+    if !target.is_like(heading) && (reachable || weaker || target.acks < heading.acks) {
+        // Only `Required` can wait for confirmations: `Preferred` lowers W when nobody is left.
+        let approved = turn.seen.wanted.durability != Durability::Required;
+        let change = Change { to: target, approved, unknown: Unknown::new() };
+        turn.next.set_quorum(record.covering_quorum(), Some(change));
+    } else if let Some(change) = &record.change {
+        if change.approved && replicated {
+            turn.next.set_quorum(change.to.clone(), None);
+        } else if !change.approved && is_confirmed(turn) {
+            let approved = Change { approved: true, ..change.clone() };
+            turn.next.set_quorum(record.quorum.clone(), Some(approved));
+        }
+    }
+    turn.next.streaming = streaming;
+}
+
+/// The quorum to aim for. A voter that is down stays one; a new one joins once it streams.
+fn target(turn: &Turn, peers: &Peers, streaming: &Names) -> Quorum {
+    let (seen, record) = (turn.seen, turn.record);
+    let mut voters = &(&record.voters() | streaming) & &seen.wanted.members;
+    voters.insert(seen.me.to_owned());
+    let mut target = Quorum::of(voters, seen.wanted.durability);
+    if seen.wanted.durability == Durability::Preferred {
+        let present = target.voters.intersection(streaming).count();
+        let expected = target.voters.iter().filter(|name| peers.is_expected(turn, name)).count();
+        // A standby that is about to come back keeps W from falling, but does not raise it.
+        target.acks = target.acks.min(present.max(expected.min(record.rule().acks)));
+    }
+    target
+}
+
+/// Whether a record rolled back to before the proposal could gather no quorum unnoticed.
+fn is_confirmed(turn: &Turn) -> bool {
+    let record = turn.record;
+    let saved = record.reports.iter().filter(|(_, it)| it.quorum_version >= record.quorum_version);
+    let saved: Names = saved.map(|(name, _)| name.clone()).collect();
+    let quorum = &record.quorum;
+    saved.intersection(&quorum.voters).count() >= quorum.electors().min(quorum.acks + 1)
+}
+
+fn behind(turn: &Turn, peers: &Peers, vitals: &Vitals) -> Names {
+    let (seen, record) = (turn.seen, turn.record);
+    let mut voters = if record.quorum.lossy { record.voters() } else { Names::new() };
+    voters.remove(seen.me);
+    voters.retain(|name| {
+        // A standby never heard from has, at best, the WAL that this primary was elected with.
+        let flushed = peers.flushed.get(name).copied();
+        let lag = vitals.flushed.ahead_of(flushed.unwrap_or(record.claim.position.lsn));
+        lag > seen.wanted.max_lag_bytes || (flushed.is_none() && record.behind.contains(name))
+    });
+    voters
+}
+
+impl Peers {
+    fn note(&mut self, now: Duration, vitals: &Vitals) {
+        self.first_look_at.get_or_insert(now);
+        for (name, link) in &vitals.links {
+            self.flushed.insert(name.clone(), link.flushed);
+            if link.streaming {
+                self.streamed_at.insert(name.clone(), now);
+            }
+        }
+    }
+
+    /// Whether `name` streams, did a moment ago, or is on its way to a primary that just started.
+    fn is_expected(&self, turn: &Turn, name: &str) -> bool {
+        let (seen, record) = (turn.seen, turn.record);
+        let on_its_way = record.report(name).is_some_and(|report| {
+            let joining = report.warm || !record.served;
+            joining && !matches!(report.activity, Activity::Stopped | Activity::Rewinding)
+        });
+        let since = self.streamed_at.get(name).copied().or(self.first_look_at);
+        let recent = since.is_some_and(|at| seen.now.saturating_sub(at) < seen.wanted.detect_after);
+        name != seen.me && on_its_way && recent
+    }
+}

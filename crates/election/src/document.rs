@@ -1,0 +1,97 @@
+//! The stored form of the record, and the format version on everything that is stored.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Names, Record, RollCall};
+
+/// The format that this release writes. Adding a field does not change it.
+pub const FORMAT: u64 = 1;
+
+/// Why stored text could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("it has format {0}, and this pgkeel reads up to {FORMAT}: use a newer pgkeel")]
+    Newer(u64),
+    #[error("it has no format version")]
+    Unversioned,
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+/// What the record's home holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Document {
+    /// There is no record: the cluster is new, or its record was lost.
+    RollCall(RollCall),
+    Record(Box<Record>),
+}
+
+impl Default for Document {
+    fn default() -> Self {
+        Self::RollCall(RollCall::default())
+    }
+}
+
+impl From<Record> for Document {
+    fn from(record: Record) -> Self {
+        Self::Record(Box::new(record))
+    }
+}
+
+impl Document {
+    pub fn record(&self) -> Option<&Record> {
+        match self {
+            Self::Record(record) => Some(record),
+            Self::RollCall(_) => None,
+        }
+    }
+
+    /// The instances that must keep running for the cluster to be safe, members or not.
+    pub fn voters(&self) -> Names {
+        match self {
+            Self::Record(record) => record.voters(),
+            Self::RollCall(call) => call.voters(),
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        match self {
+            Self::RollCall(roll_call) => encode_versioned(roll_call),
+            Self::Record(record) => encode_versioned(record),
+        }
+    }
+
+    /// Damaged text counts as a lost record, which the instances rebuild from their copies.
+    /// Only a newer format is an error: overwriting that would destroy what it says.
+    pub fn decode(text: &str) -> Result<Self, FormatError> {
+        match decode_versioned::<Record>(text) {
+            Ok(record) => Ok(record.into()),
+            Err(newer @ FormatError::Newer(_)) => Err(newer),
+            Err(_) => Ok(decode_versioned(text).map(Self::RollCall).unwrap_or_default()),
+        }
+    }
+}
+
+/// Writes a struct as JSON with a `format` field.
+pub fn encode_versioned<T: Serialize>(value: &T) -> String {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        format: u64,
+        #[serde(flatten)]
+        value: &'a T,
+    }
+    serde_json::to_string(&Versioned { format: FORMAT, value })
+        .expect("stored types are structs with string keys")
+}
+
+/// Reads what [`encode_versioned`] wrote, in this release or an earlier one.
+pub fn decode_versioned<T: DeserializeOwned>(text: &str) -> Result<T, FormatError> {
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(text)?;
+    match fields.remove("format").as_ref().and_then(Value::as_u64) {
+        None => Err(FormatError::Unversioned),
+        Some(format) if format > FORMAT => Err(FormatError::Newer(format)),
+        Some(_) => Ok(serde_json::from_value(Value::Object(fields))?),
+    }
+}

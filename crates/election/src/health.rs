@@ -1,0 +1,169 @@
+//! The record in words: whether the cluster serves, and what it waits for.
+
+use crate::{Activity, Document, Names, Record, RollCall};
+
+/// A cluster's state, as `status` and the resource's conditions give it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    /// It takes writes.
+    pub available: bool,
+    /// Every instance is streaming and up to date.
+    pub ready: bool,
+    /// One word, for programs.
+    pub reason: &'static str,
+    /// For people: who is missing, and what can be done.
+    pub message: String,
+}
+
+impl Health {
+    fn down(reason: &'static str, message: String) -> Self {
+        Self { available: false, ready: false, reason, message }
+    }
+
+    fn degraded(reason: &'static str, message: String) -> Self {
+        Self { available: true, ready: false, reason, message }
+    }
+}
+
+/// Judges a cluster that should have `members` on the settings `revision`. The record outlives
+/// the instances that wrote it, so `running` says which of them are known to be there.
+pub fn health(stored: &Document, members: &Names, running: &Names, revision: &str) -> Health {
+    let (mut health, problems) = match stored {
+        Document::RollCall(call) => {
+            let problems = call.answers.iter().map(|(name, answer)| (name, &answer.problem));
+            (of_roll_call(call, members), problems.collect::<Vec<_>>())
+        }
+        Document::Record(record) => {
+            let problems = record.reports.iter().map(|(name, report)| (name, &report.problem));
+            (of_record(record, members, running, revision), problems.collect())
+        }
+    };
+    let mut told = String::new();
+    for (name, problem) in problems {
+        if let Some(problem) = problem.as_ref().filter(|_| members.contains(name)) {
+            told.push_str(&format!("{name}: {}. ", problem.trim_end_matches('.')));
+        }
+    }
+    if !told.is_empty() {
+        let message = if health.ready { told.trim_end().into() } else { told + &health.message };
+        health = Health { ready: false, reason: "InstanceProblem", message, ..health };
+    }
+    health
+}
+
+fn of_roll_call(call: &RollCall, members: &Names) -> Health {
+    let missing = call.missing(members);
+    if call.is_disputed() {
+        let message = "The volumes hold different clusters' data, and none was touched. Replace \
+                       the wrong volumes, or choose with `pgkeel failover --to INSTANCE --force`.";
+        Health::down("VolumesDisagree", message.to_owned())
+    } else if missing.is_empty() {
+        Health::down("Starting", "No database is created until every volume is empty.".into())
+    } else if call.voters().is_empty() {
+        Health::down("Starting", format!("Waiting for {} to start.", list(&missing)))
+    } else {
+        let message = format!(
+            "The record was lost, and is being rebuilt from every voter's copy. Waiting for {}. \
+             If that cannot come back, run `pgkeel failover --to INSTANCE --force`.",
+            list(&missing),
+        );
+        Health::down("RebuildingRecord", message)
+    }
+}
+
+fn of_record(record: &Record, members: &Names, running: &Names, revision: &str) -> Health {
+    let primary = &record.claim.primary;
+    let suspecting = &record.who(|report| report.suspects) & running;
+    let standbys = &record.streaming & running;
+    let doubted = !suspecting.is_empty() && suspecting.is_superset(&standbys);
+    if record.current_claim().is_none()
+        || (record.served && (doubted || !running.contains(primary)))
+    {
+        return without_primary(record, running);
+    }
+    if record.primary().is_none() {
+        let (reason, doing) = match record.served {
+            true => ("Promoting", "is being promoted"),
+            false => ("Starting", "is creating the database"),
+        };
+        return Health::down(reason, format!("{primary} {doing}."));
+    }
+    let rule = record.rule();
+    if rule.standbys.intersection(&standbys).count() < rule.acks {
+        let mut message = format!(
+            "{primary} takes no writes until {} of its standbys can acknowledge them. Missing: {}.",
+            rule.acks,
+            activities(record, &(&rule.standbys - &standbys), running),
+        );
+        if record.served {
+            message += &format!(
+                " Bring one back, or go on with a single copy by running \
+                 `pgkeel failover --to {primary} --force`."
+            );
+        }
+        return Health::down("WaitingForStandbys", message);
+    }
+    let applied = |name: &str| record.report(name).and_then(|it| it.revision.as_deref());
+    if !record.is_serving() || applied(primary).is_none() {
+        return Health::down("Starting", format!("{primary} is starting as the primary."));
+    }
+
+    let mut absent = members - &standbys;
+    absent.remove(primary);
+    let outdated: Names =
+        members.iter().filter(|it| applied(it) != Some(revision)).cloned().collect();
+    if !absent.is_empty() {
+        let message = format!("Not streaming: {}.", activities(record, &absent, running));
+        Health::degraded("StandbysMissing", message)
+    } else if record.change.is_some() || record.quorum.voters != *members {
+        Health::degraded("Resizing", format!("The voters are becoming {}.", list(members)))
+    } else if !outdated.is_empty() {
+        Health::degraded("Reconfiguring", format!("New settings await {}.", list(&outdated)))
+    } else {
+        let message = format!("{primary} is the primary, and every standby is streaming.");
+        Health { available: true, ready: true, reason: "Healthy", message }
+    }
+}
+
+fn without_primary(record: &Record, running: &Names) -> Health {
+    let electing = record.current_claim().is_none();
+    let heard = record.who(|it| if electing { it.position.is_some() } else { it.suspects });
+    let present = &(&heard & running) & &record.voters();
+    let eligible = &present - &record.behind;
+    if record.can_elect(&present) && !eligible.is_empty() {
+        return Health::down("Electing", "A new primary is being elected.".to_owned());
+    }
+    let mut message = format!(
+        "The primary {} is lost, and nobody is promoted without proof that no acknowledged commit \
+         would be lost. That takes {} of {} voters, or {0} itself. Missing: {}.",
+        record.claim.primary,
+        record.quorum.electors(),
+        record.quorum.voters.len(),
+        activities(record, &(&record.voters() - &present), running),
+    );
+    if !present.is_disjoint(&record.behind) {
+        message += &format!(" Past the lag limit: {}.", list(&(&present & &record.behind)));
+    }
+    let survivor = present.first().map_or("INSTANCE", String::as_str);
+    message += &format!(
+        " Bring one back, or accept the loss with `pgkeel failover --to {survivor} --force`."
+    );
+    Health::down("NoQuorum", message)
+}
+
+/// Such as `shop-1 (cloning), shop-2`.
+fn activities(record: &Record, names: &Names, running: &Names) -> String {
+    let describe = |name: &String| {
+        let activity = record.report(name).filter(|_| running.contains(name));
+        match activity.map(|report| &report.activity) {
+            Some(Activity::Cloning) => format!("{name} (cloning)"),
+            Some(Activity::Rewinding) => format!("{name} (rewinding)"),
+            _ => name.clone(),
+        }
+    };
+    list(&names.iter().map(describe).collect())
+}
+
+pub(crate) fn list(names: &Names) -> String {
+    names.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
+}

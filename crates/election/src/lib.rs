@@ -1,0 +1,43 @@
+//! The failover protocol, as pure code: no I/O, no clock, no Kubernetes.
+//!
+//! ```text
+//! Observation ──> Elector::decide ──> Plan { step, write, save }
+//! ```
+//!
+//! The agent and the simulator both run that loop. Instances share one [`Record`], changed only by
+//! compare-and-swap. `docs/failover.md` gives the guarantees and the argument for them.
+
+mod decide;
+mod document;
+mod health;
+mod id;
+mod observation;
+mod plan;
+mod position;
+mod quorum;
+mod record;
+mod request;
+mod roll_call;
+mod route;
+
+pub use decide::Elector;
+pub use document::{Document, FORMAT, FormatError, decode_versioned, encode_versioned};
+pub use health::{Health, health};
+pub use id::Id;
+pub use observation::{Data, Link, Observation, Postgres, Primary, Standby, Vitals, Wanted};
+pub use plan::{OldData, Plan, Shutdown, Step, Upstream};
+pub use position::{Fork, History, Lsn, Position};
+pub use quorum::{Change, Durability, Quorum, SyncRule};
+pub use record::{Activity, Claim, Record, Report, Switchover};
+pub use request::{Refusal, force_failover, request_switchover, what_force_may_lose};
+pub use roll_call::{Answer, RollCall};
+pub use route::{Address, Route, RouteState};
+
+/// An instance's name, such as `shop-0`.
+pub type Name = String;
+
+/// A set of instances, in a stable order.
+pub type Names = std::collections::BTreeSet<Name>;
+
+/// Fields written by a later release, which every writer hands on untouched.
+pub type Unknown = serde_json::Map<String, serde_json::Value>;

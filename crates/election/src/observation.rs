@@ -1,0 +1,151 @@
+//! Everything that a decision may depend on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Document, Durability, History, Id, Lsn, Name, Names, Position, Record, Step, SyncRule,
+};
+
+/// One instance's view at one moment. Times count from the agent's start, on its own clock, and
+/// decide only when to act: no guarantee rests on them.
+#[derive(Clone, Copy, Debug)]
+pub struct Observation<'a> {
+    pub now: Duration,
+    pub me: &'a str,
+    pub wanted: &'a Wanted,
+    /// The latest read of the record's home, however stale.
+    pub stored: Option<&'a Document>,
+    /// When the record's home last answered.
+    pub store_heard_at: Option<Duration>,
+    /// The copy of the record that would survive a power cut.
+    pub saved: Option<&'a Record>,
+    pub data: &'a Data,
+    pub postgres: &'a Postgres,
+    /// The result of [`Step::Measure`], until a step lets the WAL grow again.
+    pub wal_end: Option<Position>,
+    /// When Postgres on the claimant last answered this instance.
+    pub primary_heard_at: Duration,
+    /// The step that is under way.
+    pub busy: Option<&'a Step>,
+    /// The agent has been told to end.
+    pub leaving: bool,
+    /// Passed on in the instance's report.
+    pub problem: Option<&'a str>,
+    pub revision: Option<&'a str>,
+    /// Fresh random bits.
+    pub entropy: u64,
+}
+
+/// What the cluster's owner asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wanted {
+    pub members: Names,
+    pub durability: Durability,
+    pub detect_after: Duration,
+    /// Under `Async`, a standby further behind than this is not elected.
+    pub max_lag_bytes: u64,
+}
+
+/// What the instance's volume holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state")]
+pub enum Data {
+    Empty,
+    /// Half rewound, damaged or overruled: good only for setting aside.
+    Unusable,
+    /// Cloned or rewound from the claim `source`, and not yet consistent.
+    Joining {
+        id: Id,
+        source: Id,
+    },
+    /// Holds all that this instance ever acknowledged.
+    Whole {
+        id: Id,
+    },
+    /// Not this cluster's to touch, or not one that this Postgres can open.
+    Foreign {
+        why: String,
+    },
+}
+
+impl Data {
+    pub(crate) fn whole(&self) -> Option<Id> {
+        if let Self::Whole { id } = self { Some(*id) } else { None }
+    }
+
+    /// The identifier of data that Postgres can be started on.
+    pub fn id(&self) -> Option<Id> {
+        if let Self::Whole { id } | Self::Joining { id, .. } = self { Some(*id) } else { None }
+    }
+}
+
+/// The instance's Postgres.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Postgres {
+    /// None of its processes is left. After a `clean` stop there is nothing to replay.
+    Stopped {
+        clean: bool,
+    },
+    Standby(Standby),
+    Primary(Primary),
+}
+
+/// Postgres in recovery.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standby {
+    /// The claim that it may take WAL from. With none, it is fenced.
+    pub upstream: Option<Id>,
+    /// It has replayed all that its data files depend on.
+    pub consistent: bool,
+    pub streaming: bool,
+    /// Grows while it replays.
+    pub replayed: Lsn,
+    /// The primary no longer has the WAL that it needs.
+    pub starved: bool,
+}
+
+/// Postgres started or promoted as a primary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Primary {
+    /// The claim that it runs under.
+    pub claim: Id,
+    /// The rule that is in effect.
+    pub rule: SyncRule,
+    pub admitting: bool,
+    /// [`Step::Drain`] has finished.
+    pub drained: bool,
+    /// It cannot flush WAL.
+    pub stalled: bool,
+    /// Read since the last step ended. Absent during crash recovery.
+    pub vitals: Option<Vitals>,
+}
+
+/// What a running primary says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    pub system_id: u64,
+    pub timeline: u32,
+    pub history: History,
+    pub flushed: Lsn,
+    /// The standbys that are connected and answering.
+    pub links: BTreeMap<Name, Link>,
+}
+
+/// One standby's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub flushed: Lsn,
+    /// It has caught up once, so Postgres counts its acknowledgements.
+    pub streaming: bool,
+}
+
+impl Vitals {
+    /// Whether the WAL up to `mark` is as safe as `rule` makes a commit.
+    pub(crate) fn has_replicated(&self, mark: Lsn, rule: &SyncRule) -> bool {
+        let links = rule.standbys.iter().filter_map(|name| self.links.get(name));
+        links.filter(|link| link.flushed >= mark).count() >= rule.acks
+    }
+}

@@ -1,0 +1,122 @@
+//! What a decision asks for.
+
+use std::fmt;
+
+use crate::{Claim, Document, Id, Name, Record, SyncRule};
+
+/// Three things that may be done side by side, each skipped while the last of its kind is running.
+/// Any of them may fail or be cut short: the next decision starts from what is then observed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Given while another step runs only if it is [`Step::Stop`], which cancels that step.
+    pub step: Option<Step>,
+    /// To replace the observed document, by compare-and-swap.
+    pub write: Option<Document>,
+    /// To keep on disk.
+    pub save: Option<Record>,
+    /// Nothing is under way or in doubt, so the next look need not be soon.
+    pub calm: bool,
+    /// The agent was told to end, and now may.
+    pub done: bool,
+}
+
+/// One thing to do to Postgres or its data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Run `initdb`.
+    Initialize {
+        data: Id,
+    },
+    /// Replace the data with a copy of the primary's.
+    Clone {
+        from: Upstream,
+        data: Id,
+        old: OldData,
+    },
+    /// Undo what the primary's timeline lacks. With `keep_wal`, set that WAL aside first.
+    Rewind {
+        from: Upstream,
+        data: Id,
+        keep_wal: bool,
+    },
+    /// Record that joining data is now whole.
+    Accept,
+    /// Record that the data must not be used again.
+    Disown,
+    /// Start, if need be, and stream from the primary.
+    Follow(Upstream),
+    /// Stop taking WAL. When this ends, none can arrive.
+    Fence,
+    /// Find the end of the last valid record, and flush the WAL up to it.
+    Measure,
+    /// Replay everything and become a primary on exactly `timeline`, admitting no client.
+    Promote {
+        claim: Id,
+        timeline: u32,
+        rule: SyncRule,
+    },
+    /// Start as the primary that it already was, admitting no client.
+    Resume {
+        claim: Id,
+        rule: SyncRule,
+    },
+    /// Put a rule into effect on the running primary.
+    Require(SyncRule),
+    /// Open the gate.
+    Admit,
+    /// Get ready to hand over, so that the stop is short.
+    Drain,
+    Stop(Shutdown),
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Initialize { .. } => write!(f, "create the database"),
+            Self::Clone { from, .. } => write!(f, "clone {}", from.name),
+            Self::Rewind { from, .. } => write!(f, "rewind to {}", from.name),
+            Self::Accept => write!(f, "accept the data as whole"),
+            Self::Disown => write!(f, "give up the data"),
+            Self::Follow(it) => write!(f, "follow {} on timeline {}", it.name, it.timeline),
+            Self::Fence => write!(f, "stop taking WAL"),
+            Self::Measure => write!(f, "find the end of the WAL"),
+            Self::Promote { timeline, .. } => write!(f, "promote to timeline {timeline}"),
+            Self::Resume { .. } => write!(f, "start as the primary"),
+            Self::Require(it) => write!(f, "require {} of {:?}", it.acks, it.standbys),
+            Self::Admit => write!(f, "admit clients"),
+            Self::Drain => write!(f, "drain"),
+            Self::Stop(Shutdown::Fast) => write!(f, "stop Postgres"),
+            Self::Stop(Shutdown::Immediate) => write!(f, "stop Postgres at once"),
+        }
+    }
+}
+
+/// The primary to take WAL or data from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upstream {
+    pub claim: Id,
+    pub name: Name,
+    pub timeline: u32,
+}
+
+impl From<&Claim> for Upstream {
+    fn from(claim: &Claim) -> Self {
+        Self { claim: claim.id, name: claim.primary.clone(), timeline: claim.timeline }
+    }
+}
+
+/// What becomes of the data that a clone replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OldData {
+    /// The primary provably holds all of it.
+    Delete,
+    SetAside,
+}
+
+/// How to stop Postgres. Never "smart": that lets open sessions go on committing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shutdown {
+    /// With a checkpoint, sending the standbys all WAL.
+    Fast,
+    Immediate,
+}

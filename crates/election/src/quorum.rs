@@ -1,0 +1,116 @@
+//! Who must acknowledge a commit, and who may therefore elect.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Names, Unknown};
+
+/// What a commit waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Durability {
+    /// Half the instances, always. Writes stop rather than go unreplicated.
+    Required,
+    /// Half the instances while that many are there, and fewer when they are not.
+    Preferred,
+    /// Nothing. A failover can lose the last writes.
+    Async,
+}
+
+impl Durability {
+    /// The default for a new cluster of this size.
+    pub fn default_for(instances: usize) -> Self {
+        if instances >= 3 { Self::Required } else { Self::Preferred }
+    }
+}
+
+/// The voters, the primary among them, and how many standbys acknowledge a commit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quorum {
+    pub voters: Names,
+    /// W.
+    pub acks: usize,
+    /// Commits do not wait, yet a standby may be elected: [`Durability::Async`].
+    pub lossy: bool,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Quorum {
+    /// The full-strength quorum of these voters.
+    pub fn of(voters: Names, durability: Durability) -> Self {
+        let lossy = durability == Durability::Async;
+        let acks = if lossy { 0 } else { voters.len() / 2 };
+        Self { voters, acks, lossy, unknown: Unknown::new() }
+    }
+
+    /// R. A commit is on W + 1 voters, so any N - W of them include one that has it.
+    pub fn electors(&self) -> usize {
+        let spared = if self.lossy { self.voters.len() / 2 } else { self.acks };
+        self.voters.len().saturating_sub(spared)
+    }
+
+    pub(crate) fn is_met_by(&self, names: &Names) -> bool {
+        self.voters.intersection(names).count() >= self.electors()
+    }
+
+    /// A quorum whose elections find every commit acknowledged under either of the two.
+    pub(crate) fn covering(&self, other: &Self) -> Self {
+        Self {
+            voters: &self.voters | &other.voters,
+            acks: self.acks.min(other.acks),
+            lossy: self.lossy || other.lossy,
+            unknown: self.unknown.clone(),
+        }
+    }
+
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.voters, self.acks, self.lossy) == (&other.voters, other.acks, other.lossy)
+    }
+
+    /// What `primary` must ask of its standbys.
+    pub fn rule_for(&self, primary: &str) -> SyncRule {
+        let others = self.voters.iter().filter(|voter| *voter != primary && self.acks > 0);
+        SyncRule { acks: self.acks, standbys: others.cloned().collect() }
+    }
+}
+
+/// A move to another quorum. While it stands, an election needs both the old and the new.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub to: Quorum,
+    /// Postgres may use `to`: enough voters have saved the change to notice a rolled-back record.
+    pub approved: bool,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// Postgres's `synchronous_standby_names`: any `acks` of `standbys`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SyncRule {
+    pub acks: usize,
+    pub standbys: Names,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn voters(count: usize) -> Names {
+        (0..count).map(|ordinal| format!("db-{ordinal}")).collect()
+    }
+
+    #[test]
+    fn sizes_from_one_to_nine() {
+        let sizes = (1..=9).map(|count| Quorum::of(voters(count), Durability::Required));
+        assert_eq!(
+            sizes.map(|quorum| (quorum.acks, quorum.electors())).collect::<Vec<_>>(),
+            [(0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3), (3, 4), (4, 4), (4, 5)],
+        );
+    }
+
+    #[test]
+    fn async_waits_for_nobody_but_elects_like_required() {
+        let quorum = Quorum::of(voters(3), Durability::Async);
+        assert_eq!(quorum.rule_for("db-0"), SyncRule::default());
+        assert_eq!(quorum.electors(), 2);
+    }
+}

@@ -1,0 +1,253 @@
+//! The record: the one document that a cluster's instances share.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, History, Id, Lsn, Name, Names, Position, Quorum, SyncRule, Unknown};
+
+/// How many claims the record remembers, to tell a later version of itself from a rival one.
+pub(crate) const CLAIMS_KEPT: usize = 32;
+
+/// Who leads, who votes, and what each instance last said.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// Tells this cluster from another that was created under the same name.
+    pub incarnation: Id,
+    /// Counts writes.
+    pub serial: u64,
+    /// Counts elections. Raising it deposes the primary.
+    pub epoch: u64,
+    /// Postgres's system identifier, once `initdb` has run.
+    pub system_id: Option<String>,
+    /// Whether clients were ever admitted. Until then the data is worth nothing.
+    pub served: bool,
+    /// The latest claim. It is in force only if it was made in this epoch.
+    pub claim: Claim,
+    /// The latest claims' identifiers, by epoch.
+    pub claims: BTreeMap<u64, Id>,
+    /// The highest timeline number ever claimed.
+    pub last_timeline: u32,
+    pub quorum: Quorum,
+    pub change: Option<Change>,
+    /// Counts changes to `quorum` and `change`.
+    pub quorum_version: u64,
+    /// Who gets the first chance in this epoch's election.
+    pub successor: Option<Name>,
+    /// Epochs since a primary last served. Each one doubles the patience with the next claimant.
+    pub failed_epochs: u32,
+    /// The latest epoch that `failover --force` began, and the first timeline that followed from it.
+    pub forced_epoch: u64,
+    pub forced_timeline: u32,
+    /// The latest timeline that may lack commits acknowledged under `Async`.
+    pub lossy_timeline: u32,
+    /// Claims from rival versions of the record, given up when it was rebuilt.
+    pub overruled: Vec<Id>,
+    /// The standbys that stream, as the primary sees them.
+    pub streaming: Names,
+    /// The standbys past the lag limit, as the primary last saw them. Kept under `Async` only.
+    pub behind: Names,
+    pub switchover: Option<Switchover>,
+    pub reports: BTreeMap<Name, Report>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// One instance's right to be the primary for one epoch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    pub id: Id,
+    pub epoch: u64,
+    pub primary: Name,
+    /// The copy of the data that won. A wiped or cloned instance is not the claimant any more.
+    pub data: Id,
+    /// The end of the WAL that won.
+    pub position: Position,
+    pub timeline: u32,
+    /// How far the claimant has replayed, while it promotes.
+    pub progress: Lsn,
+    /// The new timeline's ancestry, ending in its fork point. Absent until the promotion is done.
+    pub history: Option<History>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// What an instance says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    /// The epoch that this report speaks of.
+    pub epoch: u64,
+    /// The quorum version that the instance has on disk.
+    pub quorum_version: u64,
+    /// Renewed by every clone and rewind.
+    pub data: Option<Id>,
+    /// The data holds all that this instance ever acknowledged, so it may vote.
+    pub whole: bool,
+    pub activity: Activity,
+    /// The vote: where the WAL ends, said only once it can no longer grow.
+    pub position: Option<Position>,
+    /// Postgres is running, so a promotion would be quick.
+    pub warm: bool,
+    /// The claimant has not answered, or has made no progress, for too long.
+    pub suspects: bool,
+    /// What a person has to mend.
+    pub problem: Option<String>,
+    /// The revision of the settings that the instance has applied.
+    pub revision: Option<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// What an instance is doing, for people and for choosing a successor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Activity {
+    #[default]
+    Waiting,
+    Initializing,
+    Cloning,
+    Rewinding,
+    Following,
+    Voting,
+    Promoting,
+    /// A primary that does not admit clients yet.
+    Gated,
+    Serving,
+    Draining,
+    Stopped,
+    /// Something that a later release does.
+    #[serde(untagged)]
+    Other(String),
+}
+
+/// A request that the primary hand over.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Switchover {
+    pub to: Name,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Record {
+    /// The claim in force. There is none during an election.
+    pub fn current_claim(&self) -> Option<&Claim> {
+        (self.claim.epoch == self.epoch).then_some(&self.claim)
+    }
+
+    /// The instance that has been promoted in this epoch.
+    pub fn primary(&self) -> Option<&Name> {
+        self.current_claim().filter(|claim| claim.history.is_some()).map(|claim| &claim.primary)
+    }
+
+    /// What `name` has said in this epoch.
+    pub fn report(&self, name: &str) -> Option<&Report> {
+        self.reports.get(name).filter(|report| report.epoch == self.epoch)
+    }
+
+    /// Whether the primary last said that it admits clients.
+    pub fn is_serving(&self) -> bool {
+        let report = self.primary().and_then(|primary| self.report(primary));
+        report.is_some_and(|it| matches!(it.activity, Activity::Serving | Activity::Draining))
+    }
+
+    /// Everyone whose vote may be needed.
+    pub fn voters(&self) -> Names {
+        self.quorums().flat_map(|quorum| quorum.voters.iter().cloned()).collect()
+    }
+
+    /// What Postgres on the primary must wait for.
+    pub fn rule(&self) -> SyncRule {
+        let approved = self.change.as_ref().filter(|change| change.approved);
+        approved.map_or(&self.quorum, |change| &change.to).rule_for(&self.claim.primary)
+    }
+
+    /// Those whose data is whole and whose report of this epoch passes `test`.
+    pub(crate) fn who(&self, test: impl Fn(&Report) -> bool) -> Names {
+        let passes = |report: &Report| report.epoch == self.epoch && report.whole && test(report);
+        self.reports.iter().filter(|(_, it)| passes(it)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Whether `names` meet every set that can have acknowledged a commit.
+    pub(crate) fn can_elect(&self, names: &Names) -> bool {
+        self.quorums().all(|quorum| quorum.is_met_by(names))
+    }
+
+    /// The standbys that could take over in a switchover.
+    pub(crate) fn successors(&self) -> Names {
+        let following = self.who(|report| report.activity == Activity::Following);
+        &(&following & &self.streaming) & &self.voters()
+    }
+
+    /// Deposes the claimant and opens an election.
+    pub(crate) fn raise_epoch(&mut self, successor: Option<Name>) {
+        self.epoch = self.epoch.saturating_add(1);
+        self.failed_epochs = self.failed_epochs.saturating_add(1);
+        self.successor = successor;
+        self.switchover = None;
+        self.streaming.clear();
+    }
+
+    /// Gives this epoch to `primary`, on a timeline number that nobody has claimed before.
+    pub(crate) fn grant(&mut self, id: Id, primary: &str, data: Id, position: Position) {
+        self.last_timeline = self.last_timeline.max(position.timeline).saturating_add(1);
+        self.claim = Claim::new(id, self.epoch, primary, data, position, self.last_timeline);
+        self.claims.insert(self.epoch, id);
+        while self.claims.len() > CLAIMS_KEPT {
+            self.claims.pop_first();
+        }
+        self.set_quorum(self.covering_quorum(), None);
+        if self.quorum.lossy {
+            self.lossy_timeline = self.last_timeline;
+        }
+    }
+
+    /// One quorum that stands for both sides of an unfinished change.
+    pub(crate) fn covering_quorum(&self) -> Quorum {
+        self.quorums().fold(self.quorum.clone(), |all, one| all.covering(one))
+    }
+
+    pub(crate) fn set_quorum(&mut self, quorum: Quorum, change: Option<Change>) {
+        if (&quorum, &change) != (&self.quorum, &self.change) {
+            self.quorum_version = self.quorum_version.saturating_add(1);
+            (self.quorum, self.change) = (quorum, change);
+        }
+    }
+
+    /// Whether the two agree on all that an instance must have on disk before it acts on it.
+    pub(crate) fn has_same_terms(&self, other: &Self) -> bool {
+        let terms = |it: &Self| {
+            let promoted = it.claim.history.is_some();
+            (it.incarnation, it.epoch, it.claim.id, promoted, it.quorum_version, it.served)
+        };
+        terms(self) == terms(other)
+    }
+
+    fn quorums(&self) -> impl Iterator<Item = &Quorum> {
+        std::iter::once(&self.quorum).chain(self.change.as_ref().map(|change| &change.to))
+    }
+}
+
+impl Claim {
+    pub(crate) fn new(
+        id: Id,
+        epoch: u64,
+        primary: &str,
+        data: Id,
+        position: Position,
+        timeline: u32,
+    ) -> Self {
+        Self {
+            id,
+            epoch,
+            primary: primary.to_owned(),
+            data,
+            position,
+            timeline,
+            progress: Lsn(0),
+            history: None,
+            unknown: Unknown::new(),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What a person can ask of the record: a switchover, or a failover without proof.
+
+use crate::health::list;
+use crate::{Document, Durability, Name, Names, Quorum, Record, Switchover, Unknown};
+
+/// Keeps a record that is rebuilt by force ahead of every copy that was not heard.
+const LEAP: u32 = 64;
+
+/// Why a request was not made.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("no primary is serving, so there is nobody to hand over; see `pgkeel status`")]
+    NoPrimary,
+    #[error("{0} is the primary already")]
+    AlreadyPrimary(Name),
+    #[error("no standby is streaming, so nobody could take over; see `pgkeel status`")]
+    NoStandby,
+    #[error("{name} is not a streaming standby; choose {}", list(fit))]
+    Unfit { name: Name, fit: Names },
+    #[error("{0} has not reported a complete copy of the data; choose another instance")]
+    NoData(Name),
+}
+
+/// The record with a switchover requested: to `to`, or else to the first fit standby.
+pub fn request_switchover(stored: &Document, to: Option<&str>) -> Result<Record, Refusal> {
+    let record = stored.record().filter(|it| it.is_serving()).ok_or(Refusal::NoPrimary)?;
+    let fit = record.successors();
+    let to = match (to, fit.first()) {
+        (Some(to), _) if to == record.claim.primary => Err(Refusal::AlreadyPrimary(to.into())),
+        (_, None) => Err(Refusal::NoStandby),
+        (Some(to), _) if !fit.contains(to) => {
+            Err(Refusal::Unfit { name: to.into(), fit: fit.clone() })
+        }
+        (to, Some(first)) => Ok(to.unwrap_or(first).to_owned()),
+    }?;
+    let switchover = Some(Switchover { to, unknown: Unknown::new() });
+    Ok(Record { serial: record.serial.saturating_add(1), switchover, ..record.clone() })
+}
+
+/// The record with `to` as the only voter of a new epoch. The others join again as they return.
+pub fn force_failover(stored: &Document, to: &str) -> Result<Record, Refusal> {
+    let no_data = || Refusal::NoData(to.to_owned());
+    let mut record = match stored {
+        Document::Record(record) if record.reports.get(to).is_some_and(|it| it.whole) => {
+            Record::clone(record)
+        }
+        Document::RollCall(call) => {
+            let own = call.answers.get(to).filter(|it| it.copy.is_some()).ok_or_else(no_data)?;
+            // Only copies that `to` could accept: the point is to keep its data.
+            let mut call = call.clone();
+            call.answers.retain(|_, other| other.leads_on_from(own));
+            let mut record = call.rebuild().ok_or_else(no_data)?;
+            record.epoch = record.epoch.saturating_add(LEAP.into());
+            record.last_timeline = record.last_timeline.saturating_add(LEAP);
+            record
+        }
+        Document::Record(_) => return Err(no_data()),
+    };
+    record.raise_epoch(Some(to.to_owned()));
+    record.set_quorum(Quorum::of(Names::from([to.to_owned()]), Durability::Required), None);
+    record.serial = record.serial.saturating_add(1);
+    record.served = true;
+    record.forced_epoch = record.epoch;
+    record.forced_timeline = record.last_timeline.saturating_add(1);
+    record.behind.clear();
+    Ok(record)
+}
+
+/// In words, what [`force_failover`] puts at stake.
+pub fn what_force_may_lose(stored: &Document, to: &str) -> String {
+    let mut others = stored.voters();
+    others.remove(to);
+    let position = stored.record().and_then(|record| record.report(to)?.position);
+    let end = position.map(|end| format!(" (its WAL ends at {end})")).unwrap_or_default();
+    format!(
+        "Commits that reached {} but not {to}{end} will be lost, even if they were acknowledged. \
+         An instance that returns with such commits sets its data aside and is cloned again. \
+         Until a standby streams, {to} holds the only copy of new commits.",
+        if others.is_empty() { "another instance".to_owned() } else { list(&others) },
+    )
+}

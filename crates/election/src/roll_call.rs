@@ -1,0 +1,186 @@
+//! Founding a record, noticing that one has gone back in time, and rebuilding it.
+//!
+//! With no record, every instance posts its saved copy, or says that it has none. Only when all
+//! of them have none is the cluster new.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::CLAIMS_KEPT;
+use crate::{Claim, Id, Name, Names, Position, Quorum, Record, Unknown, Wanted};
+
+/// The answers gathered so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RollCall {
+    pub answers: BTreeMap<Name, Answer>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// One instance's answer. With neither field set, the instance is blank.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub copy: Option<Record>,
+    pub problem: Option<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// How a stored record relates to the one that an instance knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kinship {
+    /// The same, or a later version.
+    Descendant,
+    /// A later version that gave up the claim that the instance knew. Its WAL cannot be trusted.
+    Overrules,
+    /// It lacks something that the instance saw: a stale read, or a record that was rolled back.
+    Forgetful,
+    /// Another cluster's.
+    Stranger,
+}
+
+impl Record {
+    pub(crate) fn kinship(&self, known: &Self) -> Kinship {
+        if self.incarnation != known.incarnation {
+            return match (known.served, self.served) {
+                (true, true) => Kinship::Stranger,
+                (false, true) => Kinship::Overrules,
+                (false, false) if self.epoch > known.epoch => Kinship::Overrules,
+                (_, false) => Kinship::Forgetful,
+            };
+        }
+        let forced_since = self.forced_epoch > known.epoch;
+        if !self.remembers(&known.claim) {
+            let given_up = self.overruled.contains(&known.claim.id) && self.epoch > known.epoch;
+            let overrules = given_up || forced_since;
+            return if overrules { Kinship::Overrules } else { Kinship::Forgetful };
+        }
+        let same_epoch = self.epoch == known.epoch;
+        let later = self.serial >= known.serial
+            && self.epoch >= known.epoch
+            && self.quorum_version >= known.quorum_version
+            && self.served >= known.served
+            && (!same_epoch || self.primary().is_some() >= known.primary().is_some());
+        if later || forced_since { Kinship::Descendant } else { Kinship::Forgetful }
+    }
+
+    /// Whether an instance that knew `known` can hold WAL of a claim that this record gave up.
+    pub(crate) fn taints(&self, known: &Self, name: &str) -> bool {
+        let never_followed = known.claim.history.is_none() && known.claim.primary != name;
+        let earlier = known.claims.iter().rev().nth(1);
+        !(never_followed && earlier.is_some_and(|(epoch, id)| self.claims.get(epoch) == Some(id)))
+    }
+
+    fn remembers(&self, claim: &Claim) -> bool {
+        let too_old_to_tell = self.claims.len() >= CLAIMS_KEPT
+            && self.claims.first_key_value().is_some_and(|(oldest, _)| claim.epoch < *oldest);
+        too_old_to_tell || self.claims.get(&claim.epoch) == Some(&claim.id)
+    }
+
+    /// The record of a new cluster, whose `founder` is to run `initdb`.
+    pub(crate) fn found(id: Id, epoch: u64, founder: &str, wanted: &Wanted) -> Self {
+        Self {
+            incarnation: id,
+            serial: 1,
+            epoch,
+            system_id: None,
+            served: false,
+            claim: Claim::new(id, epoch, founder, id, Position::default(), 1),
+            claims: BTreeMap::from([(epoch, id)]),
+            last_timeline: 1,
+            quorum: Quorum::of(wanted.members.clone(), wanted.durability),
+            change: None,
+            quorum_version: 1,
+            successor: None,
+            failed_epochs: 0,
+            forced_epoch: 0,
+            forced_timeline: 0,
+            lossy_timeline: 0,
+            overruled: Vec::new(),
+            streaming: Names::new(),
+            behind: Names::new(),
+            switchover: None,
+            reports: BTreeMap::new(),
+            unknown: Unknown::new(),
+        }
+    }
+}
+
+impl Answer {
+    pub(crate) fn leads_on_from(&self, earlier: &Self) -> bool {
+        self.copy.as_ref().zip(earlier.copy.as_ref()).is_some_and(|(a, b)| a.remembers(&b.claim))
+    }
+}
+
+impl RollCall {
+    /// Who must still answer before a record can be made.
+    pub fn missing(&self, members: &Names) -> Names {
+        let has_copy = |name: &Name| self.answers.get(name).is_some_and(|it| it.copy.is_some());
+        let voters = self.voters();
+        // A voter with no copy may have lost a later one, which another member could hold.
+        let lost_a_copy = voters.iter().any(|it| self.answers.contains_key(it) && !has_copy(it));
+        let needed = if voters.is_empty() || lost_a_copy { &voters | members } else { voters };
+        needed.into_iter().filter(|name| !self.answers.contains_key(name)).collect()
+    }
+
+    /// The voters of the best copy so far.
+    pub fn voters(&self) -> Names {
+        self.best_copy().map(Record::voters).unwrap_or_default()
+    }
+
+    /// Whether nobody has ever held anything.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.answers.values().all(|answer| answer.copy.is_none() && answer.problem.is_none())
+    }
+
+    /// Whether the copies come from several clusters, none with more of them than the others.
+    pub(crate) fn is_disputed(&self) -> bool {
+        let count =
+            |of: &Record| self.copies().filter(|it| it.incarnation == of.incarnation).count();
+        self.best_copy().is_some_and(|best| {
+            let rival = |it: &&Record| it.served && it.incarnation != best.incarnation;
+            self.copies().filter(rival).any(|other| count(other) >= count(best))
+        })
+    }
+
+    /// The best copy, moved past every other so that all instances accept it.
+    pub(crate) fn rebuild(&self) -> Option<Record> {
+        let best = self.best_copy()?;
+        let mut record = best.clone();
+        let mut contested = false;
+        for copy in
+            self.copies().filter(|copy| copy.incarnation == best.incarnation || !best.served)
+        {
+            if !best.remembers(&copy.claim) && !record.overruled.contains(&copy.claim.id) {
+                record.overruled.push(copy.claim.id);
+            }
+            contested |= !best.remembers(&copy.claim) || copy.epoch > best.epoch;
+            record.serial = record.serial.max(copy.serial);
+            record.epoch = record.epoch.max(copy.epoch);
+            record.last_timeline = record.last_timeline.max(copy.last_timeline);
+            record.quorum_version = record.quorum_version.max(copy.quorum_version);
+        }
+        record.overruled.drain(..record.overruled.len().saturating_sub(CLAIMS_KEPT));
+        record.serial = record.serial.saturating_add(1);
+        if contested {
+            record.raise_epoch(None);
+        }
+        Some(record)
+    }
+
+    /// The copy that most others lead up to. A primary that served was followed by a majority, who
+    /// saved its claim first, so a rival version that grew from a rolled-back record loses.
+    fn best_copy(&self) -> Option<&Record> {
+        self.copies().max_by_key(|copy| {
+            let support = self.copies().filter(|other| copy.remembers(&other.claim)).count();
+            let promoted = copy.claim.history.is_some();
+            let age = (copy.claim.epoch, copy.quorum_version, promoted, copy.epoch, copy.serial);
+            (copy.served, copy.forced_epoch, support, age)
+        })
+    }
+
+    fn copies(&self) -> impl Iterator<Item = &Record> {
+        self.answers.values().filter_map(|answer| answer.copy.as_ref())
+    }
+}

@@ -1,0 +1,194 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use pgkeel_election::Durability;
+use tracing::Level;
+
+/// PostgreSQL on Kubernetes: failover in seconds, with no lost commit.
+#[derive(Parser)]
+#[command(name = "pgkeel", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// How much to log: error, warn, info or debug
+    #[arg(long, global = true, env = "PGKEEL_LOG", value_name = "LEVEL", hide_short_help = true)]
+    log: Option<Level>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a cluster on this machine, with no Kubernetes
+    #[command(subcommand)]
+    Dev(DevCommand),
+    /// Show a cluster's instances, and what it waits for
+    Status(Status),
+    /// Move the primary to a standby, losing nothing
+    Switchover(Switchover),
+    /// Promote an instance without proof that it has every commit
+    Failover(Failover),
+    /// Supervise one Postgres; the first process of an instance's container
+    #[command(hide = true)]
+    Agent(Agent),
+    /// Copy this program into a pod; an instance's init container
+    #[command(hide = true)]
+    CopyAgent { into: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum DevCommand {
+    /// Run a cluster and a proxy in the foreground, on loopback. The data is kept
+    Up(DevUp),
+    #[command(hide = true)]
+    Proxy(DevProxy),
+}
+
+#[derive(Args)]
+pub struct DevUp {
+    /// Where the data and the logs go
+    #[arg(long, default_value = "pgkeel-dev")]
+    pub dir: PathBuf,
+    /// How many instances, 1 to 9 [default: as last time, or 3]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=9))]
+    pub instances: Option<u8>,
+    /// The proxy's port; 0 takes any free one
+    #[arg(long, default_value_t = 5432)]
+    pub port: u16,
+    /// The folder of Postgres's programs [default: as last time, or the first found]
+    #[arg(long, value_name = "DIR")]
+    pub pg_bin: Option<PathBuf>,
+    /// Required, Preferred or Async [default: as last time, or Required from 3 instances]
+    #[arg(long, value_name = "D", value_parser = parse_durability)]
+    pub durability: Option<Durability>,
+    /// How long the primary may be silent before it is replaced
+    #[arg(long, default_value = "3s", value_name = "TIME", value_parser = parse_detect_after)]
+    pub detect_after: Duration,
+    /// A Postgres setting; may be repeated
+    #[arg(short = 'c', long = "parameter", value_name = "NAME=VALUE", value_parser = parse_parameter)]
+    pub parameters: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct DevProxy {
+    #[arg(long)]
+    pub dir: PathBuf,
+    #[arg(long)]
+    pub port: u16,
+    #[arg(long)]
+    pub user: Option<String>,
+}
+
+/// Which cluster a command is about.
+#[derive(Args)]
+pub struct Target {
+    /// The PostgresCluster's name
+    #[arg(required_unless_present = "dir")]
+    pub cluster: Option<String>,
+    /// Its namespace [default: the context's]
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// The kubeconfig context to use
+    #[arg(long)]
+    pub context: Option<String>,
+    /// A `dev up` cluster's folder, in place of a name
+    #[arg(long, conflicts_with_all = ["namespace", "context"])]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub target: Target,
+    /// Go on, and show each change
+    #[arg(short, long)]
+    pub watch: bool,
+    #[arg(short, long, default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Switchover {
+    #[command(flatten)]
+    pub target: Target,
+    /// The standby that is to take over [default: the first that streams]
+    #[arg(long, value_name = "INSTANCE")]
+    pub to: Option<String>,
+    #[arg(short, long, default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Failover {
+    #[command(flatten)]
+    pub target: Target,
+    /// The instance to promote
+    #[arg(long, value_name = "INSTANCE")]
+    pub to: String,
+    /// Accept that acknowledged commits may be lost. For a safe move, use `switchover`
+    #[arg(long, required = true)]
+    pub force: bool,
+    #[arg(short, long, default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    #[arg(long)]
+    pub name: String,
+    #[arg(long, value_name = "FILE")]
+    pub bundle: PathBuf,
+    #[arg(long, value_name = "DIR")]
+    pub volume: PathBuf,
+    #[arg(long, value_name = "DIR")]
+    pub run: PathBuf,
+    #[arg(long, value_name = "DIR")]
+    pub pg_bin: Option<PathBuf>,
+    /// Keep the record in this folder
+    #[arg(long, value_name = "DIR", required_unless_present = "cluster")]
+    pub record: Option<PathBuf>,
+    /// Keep the record in this cluster's Lease, in the pod's namespace
+    #[arg(long, conflicts_with = "record")]
+    pub cluster: Option<String>,
+    /// Become this user, given as UID:GID
+    #[arg(long)]
+    pub user: Option<String>,
+}
+
+impl Cli {
+    /// Servers log what they do. For the other commands, a library's log would only be noise.
+    pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
+        let is_server =
+            matches!(self.command, Command::Agent(_) | Command::Dev(DevCommand::Proxy(_)));
+        self.log.or(is_server.then_some(Level::INFO)).into()
+    }
+}
+
+fn parse_durability(text: &str) -> Result<Durability, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "required" => Ok(Durability::Required),
+        "preferred" => Ok(Durability::Preferred),
+        "async" => Ok(Durability::Async),
+        _ => Err("choose Required, Preferred or Async"),
+    }
+}
+
+fn parse_detect_after(text: &str) -> Result<Duration, &'static str> {
+    let parsed =
+        text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+    parsed
+        .filter(|it| pgkeel_bundle::DETECT_AFTER.contains(it))
+        .ok_or("give a time from 500ms to 10m, such as 3s")
+}
+
+fn parse_parameter(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    pgkeel_bundle::parameters::refusal(name).map_or(Ok((name.to_owned(), value.to_owned())), Err)
+}

@@ -1,0 +1,67 @@
+//! The view of a `dev up` cluster.
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use pgkeel_election::{Health, Names, health};
+use serde::Serialize;
+
+use super::{Facts, PROXY, View, ask_agent};
+use crate::dev::{APP, CLUSTER, Folder, HOST, Processes};
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details {
+    pub agent_pid: Option<u32>,
+    pub postgres_pid: Option<u32>,
+    pub url: Option<String>,
+}
+
+pub async fn view(folder: &Folder) -> Result<View> {
+    let (bundle, running) = (folder.bundle()?, folder.processes());
+    let is_up = running.is_some();
+    let Processes { proxy_port, pids } = running.unwrap_or_default();
+    let settings = &bundle.settings;
+    let tls = pgkeel_link::client_config(&bundle.certificates.authority, None)?;
+    let asks = settings.addresses.iter().filter(|(name, _)| pids.contains_key(*name)).map(
+        async |(name, address)| {
+            let connect = async { Ok(pgkeel_link::tcp((HOST, address.agent_port)).await?) };
+            Some((name.clone(), ask_agent(connect, HOST, tls.clone()).await?))
+        },
+    );
+    let live: std::collections::BTreeMap<_, _> =
+        join_all(asks).await.into_iter().flatten().collect();
+
+    let document = folder.store().read().await?.document;
+    let present: Names = live.keys().cloned().collect();
+    let mut health = health(&document, &settings.members, &present, &bundle.revision);
+    if !is_up {
+        let message = format!(
+            "It is not running. Start it with `pgkeel dev up --dir {}`.",
+            folder.root.display()
+        );
+        health = Health { available: false, ready: false, reason: "Stopped", message };
+    }
+    // The record trails a killed Postgres by a moment, and says nothing of the proxy.
+    let has_postgres = |name: &String| folder.postgres_pid(name).is_some();
+    health.ready &= settings.members.iter().all(has_postgres) && pids.contains_key(PROXY);
+
+    let instances = &settings.members | &document.voters();
+    let durability = Some(settings.durability);
+    let mut view =
+        Facts { name: CLUSTER, document: &document, health, durability, instances, present, live }
+            .into_view();
+    let role = settings.roles.first().context("the bundle has no role")?;
+    view.url = is_up.then(|| role.uri(HOST, proxy_port, APP, "disable"));
+    view.proxy_pid = pids.get(PROXY).copied();
+    for instance in &mut view.instances {
+        instance.dev = Some(Details {
+            agent_pid: pids.get(&instance.name).copied(),
+            postgres_pid: folder.postgres_pid(&instance.name),
+            url: settings
+                .addresses
+                .get(&instance.name)
+                .map(|it| role.uri(HOST, it.port, APP, "require")),
+        });
+    }
+    Ok(view)
+}

@@ -1,0 +1,156 @@
+//! One view of a cluster, whether it runs on Kubernetes or under `dev up`.
+
+mod dev;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use http_body_util::{BodyExt, Limited};
+use pgkeel_agent::InstanceStatus;
+use pgkeel_election::{Activity, Document, Durability, Health, Name, Names, Record};
+use pgkeel_link::ClientConfig;
+use pgkeel_store::Store;
+use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::cli::Target;
+use crate::dev::Folder;
+
+/// The proxy's name among `dev up`'s processes.
+pub const PROXY: &str = "proxy";
+/// An agent that takes longer counts as not answering.
+const AGENT_LIMIT: Duration = Duration::from_secs(1);
+
+pub enum Cluster {
+    Dev(Folder),
+}
+
+/// What `status` prints.
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct View {
+    pub name: String,
+    pub ready: bool,
+    pub available: bool,
+    pub reason: String,
+    pub message: String,
+    pub primary: Option<Name>,
+    pub epoch: u64,
+    pub timeline: Option<u32>,
+    pub durability: Option<Durability>,
+    /// How many standbys acknowledge each commit just now.
+    pub acknowledgements: usize,
+    pub instances: Vec<InstanceView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_pid: Option<u32>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InstanceView {
+    pub name: Name,
+    /// `primary` or `standby`.
+    pub role: &'static str,
+    pub state: String,
+    /// Null when the primary does not know.
+    pub lag_bytes: Option<u64>,
+    pub set_aside: Vec<String>,
+    #[serde(flatten)]
+    pub dev: Option<dev::Details>,
+}
+
+impl Cluster {
+    pub async fn open(target: Target) -> Result<Self> {
+        let folder = Folder::at(&target.dir.unwrap_or_default())?;
+        folder.bundle()?;
+        Ok(Self::Dev(folder))
+    }
+
+    pub fn store(&self) -> Store {
+        match self {
+            Self::Dev(folder) => folder.store(),
+        }
+    }
+
+    pub async fn await_routing(&self, _primary: &str) {}
+
+    pub async fn view(&self) -> Result<View> {
+        match self {
+            Self::Dev(folder) => dev::view(folder).await,
+        }
+    }
+}
+
+/// What both kinds of cluster know.
+struct Facts<'a> {
+    name: &'a str,
+    document: &'a Document,
+    health: Health,
+    durability: Option<Durability>,
+    instances: Names,
+    /// The instances whose reports can be believed.
+    present: Names,
+    live: BTreeMap<Name, InstanceStatus>,
+}
+
+impl Facts<'_> {
+    fn into_view(self) -> View {
+        let record = self.document.record();
+        View {
+            name: self.name.to_owned(),
+            primary: record.and_then(Record::primary).cloned(),
+            epoch: record.map_or(0, |it| it.epoch),
+            timeline: record.and_then(Record::current_claim).map(|claim| claim.timeline),
+            durability: self.durability,
+            acknowledgements: record.map_or(0, |it| it.rule().acks),
+            instances: self.instances.iter().map(|name| self.instance(name)).collect(),
+            ready: self.health.ready,
+            available: self.health.available,
+            reason: self.health.reason.to_owned(),
+            message: self.health.message,
+            url: None,
+            proxy_pid: None,
+        }
+    }
+
+    fn instance(&self, name: &Name) -> InstanceView {
+        let record = self.document.record();
+        let primary = record.and_then(Record::primary);
+        let is_primary = primary == Some(name);
+        let lag = primary.and_then(|primary| self.live.get(primary)?.lag_bytes.get(name)).copied();
+        let state = match record.and_then(|record| record.report(name)).map(|it| &it.activity) {
+            _ if !self.present.contains(name) => "missing".to_owned(),
+            Some(Activity::Following) if record.is_some_and(|it| it.streaming.contains(name)) => {
+                "streaming".to_owned()
+            }
+            Some(Activity::Other(activity)) => activity.to_lowercase(),
+            Some(activity) => format!("{activity:?}").to_lowercase(),
+            None => "waiting".to_owned(),
+        };
+        InstanceView {
+            name: name.clone(),
+            role: if is_primary { "primary" } else { "standby" },
+            state,
+            lag_bytes: if is_primary { Some(0) } else { lag },
+            set_aside: self.live.get(name).map(|it| it.set_aside.clone()).unwrap_or_default(),
+            ..InstanceView::default()
+        }
+    }
+}
+
+/// Asks the agent `host` for its status, over the stream that `connect` opens.
+async fn ask_agent<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+    connect: impl Future<Output = Result<S>>,
+    host: &str,
+    tls: Arc<ClientConfig>,
+) -> Option<InstanceStatus> {
+    let ask = async {
+        let body = pgkeel_link::get(connect.await.ok()?, host, "/status", tls).await.ok()?;
+        serde_json::from_slice(&Limited::new(body, 1 << 20).collect().await.ok()?.to_bytes()).ok()
+    };
+    tokio::time::timeout(AGENT_LIMIT, ask).await.ok()?
+}

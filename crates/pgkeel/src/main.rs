@@ -1,0 +1,66 @@
+//! The `pgkeel` binary: every role and every command.
+
+mod agent;
+mod cli;
+mod cluster;
+mod dev;
+mod failover;
+mod status;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use cli::{Cli, Command, DevCommand};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let colour = std::io::stderr().is_terminal();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(colour);
+    log.with_target(false).with_max_level(cli.log_level()).init();
+
+    match run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            writeln!(std::io::stderr(), "pgkeel: {}", in_one_line(&cause)).ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    // One thread is plenty for every role, and keeps an agent small.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let done = runtime.block_on(async {
+        match command {
+            Command::Dev(DevCommand::Up(options)) => dev::up(options).await,
+            Command::Dev(DevCommand::Proxy(options)) => dev::proxy(options).await,
+            Command::Status(options) => status::status(options).await,
+            Command::Switchover(options) => failover::switchover(options).await,
+            Command::Failover(options) => failover::force(options).await,
+            Command::Agent(options) => agent::run(options).await,
+            Command::CopyAgent { into } => agent::copy_into(&into),
+        }
+    });
+    // A thread may be stuck on a stalled volume.
+    runtime.shutdown_background();
+    done
+}
+
+/// The chain of causes, without those that the one before has already quoted.
+fn in_one_line(error: &anyhow::Error) -> String {
+    let mut line = String::new();
+    for cause in error.chain().map(|cause| cause.to_string().replace('\n', " ")) {
+        if !line.contains(&cause) {
+            line = if line.is_empty() { cause } else { format!("{line}: {cause}") };
+        }
+    }
+    line
+}
+
+/// Prints a line. A closed pipe is the reader's choice, and no reason to panic.
+fn say(text: impl std::fmt::Display) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}

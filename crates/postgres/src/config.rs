@@ -1,0 +1,277 @@
+//! The files that Postgres runs on. They live outside the data, where no clone or rewind copies them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use pgkeel_bundle::{Bundle, REPLICATOR, SUPERUSER, parameters};
+use pgkeel_election::{Address, SyncRule, Upstream};
+
+use crate::process::{Runner, run};
+use crate::slots;
+
+pub(crate) const CONFIG_FILE: &str = "postgresql.conf";
+const STREAM_KEY: &str = "stream-";
+
+pub type Parameters = BTreeMap<String, String>;
+
+/// What users may override.
+const DEFAULTS: &[(&str, &str)] = &[
+    ("shared_buffers", "128MB"),
+    // A node that has huge pages offers them to every pod, and kills the one that takes them.
+    ("huge_pages", "off"),
+    ("timezone", "UTC"),
+    ("log_timezone", "UTC"),
+    ("lc_messages", "C"),
+    ("default_text_search_config", "pg_catalog.english"),
+    ("max_wal_senders", "32"),
+    ("max_replication_slots", "32"),
+    ("wal_sender_timeout", "15s"),
+    ("ssl_min_protocol_version", "TLSv1.2"),
+];
+
+/// What the election relies on.
+const FIXED: &[(&str, &str)] = &[
+    ("fsync", "on"),
+    ("synchronous_commit", "on"),
+    ("hot_standby", "on"),
+    // Every start of a primary must pass the gate.
+    ("restart_after_crash", "off"),
+    ("wal_receiver_status_interval", "1s"),
+    ("wal_receiver_timeout", "15s"),
+    ("wal_retrieve_retry_interval", "250ms"),
+    ("unix_socket_permissions", "0700"),
+    ("ssl", "on"),
+];
+
+/// The part of the configuration that follows the election.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Intent {
+    pub upstream: Option<Upstream>,
+    /// None on a standby, whose commits would wait for ever if it were promoted behind our back.
+    pub rule: Option<SyncRule>,
+    pub gate_open: bool,
+    /// Settings that the data needs at least this high.
+    pub minimums: BTreeMap<&'static str, u64>,
+}
+
+/// Everything that the files are made from.
+pub struct Config<'a> {
+    pub instance: &'a str,
+    pub major: u32,
+    /// The folder for these files and the socket. Only this user may enter it.
+    pub run: &'a Path,
+    pub bundle: &'a Bundle,
+    /// The user's parameters, as last checked.
+    pub parameters: &'a Parameters,
+    pub intent: &'a Intent,
+}
+
+impl Config<'_> {
+    /// Writes the files. Postgres reads them when it starts or reloads.
+    pub fn write(&self) -> Result<()> {
+        let certificates = &self.bundle.certificates;
+        let server =
+            certificates.servers.get(self.instance).context("the bundle lacks this instance")?;
+        make_private_dir(self.run)?;
+        let mut files = vec![
+            ("ca.crt".to_owned(), certificates.authority.clone()),
+            ("server.pem".to_owned(), format!("{}{}", server.certificate, server.key.expose())),
+            ("replicator.crt".to_owned(), certificates.replicator.certificate.clone()),
+            ("replicator.key".to_owned(), certificates.replicator.key.expose().to_owned()),
+            ("pg_ident.conf".to_owned(), String::new()),
+            ("pg_hba.conf".to_owned(), self.hba()),
+        ];
+        // The WAL receiver's key exists only while its claim is followed. Once the file is gone, no
+        // receiver can log in, whatever configuration it was started with.
+        let stream_key = self.intent.upstream.as_ref().map(stream_key);
+        for entry in fs::read_dir(self.run)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if name.starts_with(STREAM_KEY) && Some(&name) != stream_key.as_ref() {
+                fs::remove_file(self.run.join(name))?;
+            }
+        }
+        files
+            .extend(stream_key.map(|name| (name, certificates.replicator.key.expose().to_owned())));
+        files.push((CONFIG_FILE.to_owned(), self.render()?));
+        files.iter().try_for_each(|(name, text)| replace(self.run, name, text))
+    }
+
+    fn render(&self) -> Result<String> {
+        let settings = &self.bundle.settings;
+        let listen =
+            settings.listen_address(self.instance).context("the bundle lacks this instance")?;
+        let path = |name: &str| self.run.join(name).display().to_string();
+        let retained = format!("{}MB", settings.max_retained_wal_bytes >> 20);
+
+        let mut all = Parameters::new();
+        let mut set =
+            |name: &str, value: &str| all.insert(name.to_ascii_lowercase(), value.to_owned());
+        DEFAULTS.iter().for_each(|(name, value)| _ = set(name, value));
+        set("max_slot_wal_keep_size", &retained);
+        set("log_line_prefix", &format!("%m {} [%p] ", self.instance));
+        self.parameters.iter().for_each(|(name, value)| _ = set(name, value));
+        FIXED.iter().for_each(|(name, value)| _ = set(name, value));
+        set("cluster_name", self.instance);
+        set("listen_addresses", &listen.host);
+        set("port", &listen.port.to_string());
+        set("unix_socket_directories", &format!("\"{}\"", path("").replace('"', "\"\"")));
+        set("hba_file", &path("pg_hba.conf"));
+        set("ident_file", &path("pg_ident.conf"));
+        set("ssl_ca_file", &path("ca.crt"));
+        set("ssl_cert_file", &path("server.pem"));
+        set("ssl_key_file", &path("server.pem"));
+        set("synchronous_standby_names", &standby_names(self.intent.rule.as_ref()));
+        if self.major >= 17 {
+            set("allow_alter_system", "off");
+        }
+        if let Some(upstream) = &self.intent.upstream {
+            let address =
+                settings.addresses.get(&upstream.name).context("the bundle lacks the primary")?;
+            set(
+                "primary_conninfo",
+                &conninfo(address, self.run, &stream_key(upstream), self.instance),
+            );
+            set("primary_slot_name", &slots::name(self.instance));
+        }
+        for (name, minimum) in &self.intent.minimums {
+            let asked = all.get(*name).map_or_else(|| built_in(name), |it| it.trim().parse().ok());
+            if asked.is_some_and(|asked| asked < *minimum) {
+                all.insert((*name).to_owned(), minimum.to_string());
+            }
+        }
+        Ok(lines(&all))
+    }
+
+    /// No line for TCP says `trust`, and none names an address: behind a mesh, everyone is local.
+    fn hba(&self) -> String {
+        let mut rules = format!(
+            "local all all trust\n\
+             hostssl replication,postgres {REPLICATOR} all cert\n\
+             host all {REPLICATOR},{SUPERUSER} all reject\n"
+        );
+        if self.intent.gate_open {
+            rules += "hostssl all all all scram-sha-256\n";
+        }
+        rules
+    }
+}
+
+/// Has Postgres itself judge the user's parameters. One bad line would stop it from starting, and
+/// would make it ignore the rest of a reload, a fence included.
+pub async fn check(runner: &Runner, run_dir: &Path, parameters: &Parameters) -> Result<()> {
+    for (name, value) in parameters {
+        if let Some(why) = parameters::refusal(name) {
+            bail!("{name:?} cannot be set: {why}");
+        }
+        if name.eq_ignore_ascii_case("wal_level") && value.trim().eq_ignore_ascii_case("minimal") {
+            bail!("wal_level cannot be minimal: standbys need replica or logical");
+        }
+    }
+    make_private_dir(run_dir)?;
+    replace(run_dir, "candidate.conf", &lines(parameters))?;
+    let mut command = runner.command("postgres");
+    command.args(["-C", "port", "-D"]).arg(run_dir).arg("-c");
+    command.arg(format!("config_file={}", run_dir.join("candidate.conf").display()));
+    run(&mut command, "").await.map(drop).map_err(|refusal| {
+        let said = refusal.to_string();
+        let cause = said.split("LOG:  ").nth(1).unwrap_or(&said);
+        // The rest is a file name, or the time at which the next line was logged.
+        let next_line = cause.find(" GMT [").map_or(cause.len(), |at| at.saturating_sub(24));
+        let end = cause.find(" in file ").unwrap_or(next_line).min(next_line);
+        anyhow!("{}", cause.get(..end).unwrap_or(cause).trim())
+    })
+}
+
+/// `synchronous_standby_names` for a rule. With none, a name that no standby can have.
+pub fn standby_names(rule: Option<&SyncRule>) -> String {
+    let Some(rule) = rule else { return "ANY 1 (pgkeel_nobody)".to_owned() };
+    let quoted = rule.standbys.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\"")));
+    match rule.acks {
+        0 => String::new(),
+        acks => format!("ANY {acks} ({})", quoted.collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// A libpq connection string for the replicator, whose key is the file `key` in `run`.
+pub(crate) fn conninfo(to: &Address, run: &Path, key: &str, application: &str) -> String {
+    let path = |name: &str| run.join(name).display().to_string();
+    let options = [
+        ("host", to.host.clone()),
+        ("port", to.port.to_string()),
+        ("user", REPLICATOR.to_owned()),
+        ("dbname", "postgres".to_owned()),
+        ("application_name", application.to_owned()),
+        ("sslmode", "verify-full".to_owned()),
+        ("sslrootcert", path("ca.crt")),
+        ("sslcert", path("replicator.crt")),
+        ("sslkey", path(key)),
+        ("gssencmode", "disable".to_owned()),
+        ("connect_timeout", "10".to_owned()),
+        ("keepalives_idle", "10".to_owned()),
+        ("keepalives_interval", "5".to_owned()),
+        ("keepalives_count", "4".to_owned()),
+    ];
+    let quote = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");
+    options.map(|(name, value)| format!("{name}='{}'", quote(&value))).join(" ")
+}
+
+fn stream_key(upstream: &Upstream) -> String {
+    format!("{STREAM_KEY}{}.key", upstream.claim)
+}
+
+fn built_in(name: &str) -> Option<u64> {
+    match name {
+        "max_connections" => Some(100),
+        "max_worker_processes" => Some(8),
+        "max_locks_per_transaction" => Some(64),
+        _ => Some(0),
+    }
+}
+
+fn lines(parameters: &Parameters) -> String {
+    let quote = |value: &str| {
+        let one_line = value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
+        one_line.replace('\'', "''").replace('\0', "")
+    };
+    parameters.iter().map(|(name, value)| format!("{name} = '{}'\n", quote(value))).collect()
+}
+
+fn make_private_dir(dir: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(0o700)))
+        .with_context(|| format!("cannot create {}", dir.display()))
+}
+
+fn replace(dir: &Path, name: &str, text: &str) -> Result<()> {
+    let (path, draft) = (dir.join(name), dir.join(format!("{name}.draft")));
+    let is_private = fs::metadata(&path).is_ok_and(|it| it.permissions().mode() & 0o077 == 0);
+    if is_private && fs::read_to_string(&path).is_ok_and(|old| old == text) {
+        return Ok(());
+    }
+    let file = OpenOptions::new().create(true).write(true).truncate(true).mode(0o600).open(&draft);
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .and_then(|()| fs::rename(&draft, &path))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_cannot_leave_its_line() {
+        let parameters = Parameters::from([("search_path".into(), "a'\nfsync = off\\".into())]);
+        assert_eq!(lines(&parameters), "search_path = 'a''\\nfsync = off\\\\'\n");
+    }
+
+    #[test]
+    fn rules_name_their_standbys() {
+        let rule = SyncRule { acks: 1, standbys: ["db-1".into(), "db-2".into()].into() };
+        assert_eq!(standby_names(Some(&rule)), r#"ANY 1 ("db-1", "db-2")"#);
+        assert_eq!(standby_names(Some(&SyncRule::default())), "");
+    }
+}

@@ -1,0 +1,68 @@
+//! The three ways to get a data directory: create, clone and rewind.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use pgkeel_bundle::{REPLICATOR, SUPERUSER};
+use pgkeel_election::Address;
+
+use crate::config::{CONFIG_FILE, conninfo};
+use crate::process::{Runner, run};
+use crate::slots;
+
+/// Creates a database system in `into`, with checksums and the replicator's role.
+pub async fn initialize(runner: &Runner, into: &Path) -> Result<()> {
+    let initdb = async |locale: &str| {
+        let mut command = runner.command("initdb");
+        command.args(["--data-checksums", "--encoding=UTF8", "--auth=reject", "--no-instructions"]);
+        run(command.args(["--locale", locale, "--username", SUPERUSER, "-D"]).arg(into), "").await
+    };
+    match initdb("C.UTF-8").await {
+        Err(cause) if cause.to_string().contains("locale") => initdb("C").await?,
+        done => done?,
+    };
+    // What pg_rewind needs, short of a superuser.
+    let sql = format!(
+        "CREATE ROLE {REPLICATOR} LOGIN REPLICATION IN ROLE pg_monitor\n\
+         GRANT EXECUTE ON FUNCTION pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), \
+         pg_read_binary_file(text), pg_read_binary_file(text, bigint, bigint, boolean) TO {REPLICATOR}\n"
+    );
+    let mut single = runner.command("postgres");
+    single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]);
+    run(single.arg(into).arg("postgres"), &sql).await.map(drop)
+}
+
+/// Copies the primary into `into`, with all the WAL that it needs.
+pub async fn clone(
+    runner: &Runner,
+    run_dir: &Path,
+    from: &Address,
+    me: &str,
+    into: &Path,
+) -> Result<()> {
+    let mut command = runner.command("pg_basebackup");
+    command.args(["--checkpoint=fast", "--wal-method=stream", "--no-manifest", "--no-password"]);
+    command.args(["--slot", &slots::name(me), "--dbname", &source(run_dir, from), "-D"]);
+    run(command.arg(into), "").await.map(drop)
+}
+
+/// Replays the data's own WAL to its end, and then undoes what the primary lacks.
+pub async fn rewind(runner: &Runner, run_dir: &Path, from: &Address, data: &Path) -> Result<()> {
+    let mut recover = runner.command("postgres");
+    // The closing checkpoint must not recycle the WAL that pg_rewind is about to read.
+    recover.args(["--single", "-c", "wal_keep_size=1TB", "-c"]);
+    recover.arg(format!("config_file={}", run_dir.join(CONFIG_FILE).display()));
+    run(recover.arg("-D").arg(data).arg("template1"), "").await?;
+
+    let mut command = runner.command("pg_rewind");
+    command.args(["--no-ensure-shutdown", "--source-server", &source(run_dir, from), "-D"]);
+    let said = run(command.arg(data), "").await?;
+    // The checkpoint above is on no other instance, so there is always something to undo.
+    ensure!(!said.contains("no rewind required"), "pg_rewind did not see the divergence");
+    Ok(())
+}
+
+/// Never a voter's name: a copy in the making must not acknowledge commits.
+fn source(run_dir: &Path, from: &Address) -> String {
+    conninfo(from, run_dir, "replicator.key", "pgkeel_copy")
+}

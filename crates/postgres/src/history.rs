@@ -1,0 +1,91 @@
+//! Timeline history files.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pgkeel_election::{Fork, History};
+
+fn path(data: &Path, timeline: u32) -> PathBuf {
+    data.join(format!("pg_wal/{timeline:08X}.history"))
+}
+
+/// A timeline's ancestors. The first timeline has none, and neither has a placeholder.
+pub fn read(data: &Path, timeline: u32) -> Result<History> {
+    if timeline == 1 {
+        return Ok(History::default());
+    }
+    let path = path(data, timeline);
+    let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let fork = |line: &str| {
+        let mut fields = line.split_whitespace();
+        Some(Fork { timeline: fields.next()?.parse().ok()?, lsn: fields.next()?.parse().ok()? })
+    };
+    Ok(History(String::from_utf8_lossy(&text).lines().filter_map(fork).collect()))
+}
+
+/// The timelines after `timeline` that have a history file, oldest first.
+pub fn later_than(data: &Path, timeline: u32) -> Result<Vec<u32>> {
+    let mut later = Vec::new();
+    for entry in fs::read_dir(data.join("pg_wal")).context("cannot list pg_wal")? {
+        let name = entry?.file_name();
+        let hex = name.to_str().and_then(|name| name.strip_suffix(".history"));
+        later.extend(
+            hex.and_then(|hex| u32::from_str_radix(hex, 16).ok()).filter(|it| *it > timeline),
+        );
+    }
+    later.sort_unstable();
+    Ok(later)
+}
+
+/// Forgets timelines of which only the history was fetched. Postgres would aim for the newest of
+/// them, and then refuse a primary that forked elsewhere.
+pub fn remove_later_than(data: &Path, timeline: u32) -> Result<()> {
+    later_than(data, timeline)?.into_iter().try_for_each(|it| Ok(fs::remove_file(path(data, it))?))
+}
+
+/// Makes a promotion from `current` take exactly `next`.
+///
+/// Postgres takes the first number with no file, and its standbys ask for every file on the way.
+/// So each missing one is written: truly for an ancestor, and empty for a number that died.
+pub fn fill_up_to(data: &Path, current: u32, next: u32) -> Result<()> {
+    let ancestors = read(data, current)?.0;
+    for timeline in (2..next).filter(|timeline| !path(data, *timeline).exists()) {
+        let own_line = ancestors.iter().position(|fork| fork.timeline == timeline);
+        let mut text = format!("# timeline {timeline}, written by pgkeel\n");
+        for fork in &ancestors[..own_line.unwrap_or(0)] {
+            text += &format!("{}\t{}\tno recovery target specified\n", fork.timeline, fork.lsn);
+        }
+        let draft = data.join("pg_wal/history.draft");
+        let mut file = File::create(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, path(data, timeline))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_election::Lsn;
+
+    use super::*;
+
+    #[test]
+    fn missing_ancestors_are_restored_and_dead_numbers_get_placeholders() {
+        let data = tempfile::tempdir().unwrap();
+        let data = data.path();
+        fs::create_dir(data.join("pg_wal")).unwrap();
+        fs::write(path(data, 4), "1\t0/100\treason\n\n3\t0/300\treason\n").unwrap();
+
+        fill_up_to(data, 4, 7).unwrap();
+        assert_eq!(later_than(data, 0).unwrap(), [2, 3, 4, 5, 6]);
+        assert_eq!(read(data, 3).unwrap().0, [Fork { timeline: 1, lsn: Lsn(0x100) }]);
+        assert_eq!(read(data, 2).unwrap(), History::default());
+        assert_eq!(read(data, 6).unwrap(), History::default());
+
+        remove_later_than(data, 4).unwrap();
+        assert_eq!(later_than(data, 0).unwrap(), [2, 3, 4]);
+    }
+}

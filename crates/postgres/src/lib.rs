@@ -1,0 +1,16 @@
+//! Driving Postgres 14 to 18: its programs, its files and the SQL that manages it.
+//!
+//! Nothing here decides anything, or knows of the record.
+
+pub mod config;
+pub mod control;
+pub mod copy;
+pub mod history;
+pub mod postmaster;
+pub mod process;
+pub mod programs;
+pub mod provision;
+pub mod session;
+pub mod slots;
+pub mod source;
+pub mod wal;

@@ -1,0 +1,156 @@
+//! A running server.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, PipeReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+
+use crate::config::CONFIG_FILE;
+use crate::process::{Child, Runner};
+
+/// What a server is to be when it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartAs {
+    Primary,
+    /// A standby that moves on to each new timeline that it is shown.
+    Follower,
+    /// A standby that replays this timeline and no other.
+    Candidate(u32),
+}
+
+/// A handle on the server's first process.
+#[derive(Clone, Debug)]
+pub struct Postmaster {
+    pub pid: Pid,
+    socket: PathBuf,
+    /// Set once it has ended, to its last complaint or its exit status.
+    ended: watch::Receiver<Option<String>>,
+}
+
+/// Readies a data directory for a start. No process may be using it.
+pub fn prepare(data: &Path, start_as: StartAs) -> Result<()> {
+    // A volume's `fsGroup` loosens the mode at every mount, and Postgres refuses that.
+    fs::set_permissions(data, Permissions::from_mode(0o700))
+        .with_context(|| format!("cannot take {} for this user alone", data.display()))?;
+    for stale in ["postmaster.pid", "promote", "recovery.signal"] {
+        remove_if_there(&data.join(stale))?;
+    }
+    forget_alter_system(data)?;
+    match start_as {
+        StartAs::Primary => remove_if_there(&data.join("standby.signal")),
+        _ => Ok(fs::write(data.join("standby.signal"), "")?),
+    }
+}
+
+/// `ALTER SYSTEM` outranks our files, and could undo a fence or a quorum.
+pub fn forget_alter_system(data: &Path) -> Result<()> {
+    let file = data.join("postgresql.auto.conf");
+    if fs::metadata(&file).is_ok_and(|it| it.len() > 0) {
+        fs::write(&file, "").with_context(|| format!("cannot empty {}", file.display()))?;
+    }
+    Ok(())
+}
+
+fn remove_if_there(file: &Path) -> Result<()> {
+    match fs::remove_file(file) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+            Err(cause).with_context(|| format!("cannot remove {}", file.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Postmaster {
+    /// Starts Postgres on the files that `config::write` left in `run`. Its log goes to ours.
+    pub fn start(
+        runner: &Runner,
+        data: &Path,
+        run: &Path,
+        port: u16,
+        start_as: StartAs,
+    ) -> Result<Self> {
+        // A dead server's lock names a process ID that may since have been given to another.
+        remove_if_there(&run.join(format!(".s.PGSQL.{port}.lock")))?;
+        let (log, log_writer) = std::io::pipe()?;
+        let mut command = runner.command("postgres");
+        command.arg("-D").arg(data).arg("-c");
+        command.arg(format!("config_file={}", run.join(CONFIG_FILE).display()));
+        if let StartAs::Candidate(timeline) = start_as {
+            command.args(["-c", &format!("recovery_target_timeline={timeline}")]);
+        }
+        let mut child = Child::spawn(command.stdout(log_writer.try_clone()?).stderr(log_writer))?;
+        drop(command);
+
+        let (tell_complaint, complaint) = oneshot::channel();
+        std::thread::spawn(move || tell_complaint.send(relay_log(log)));
+        let (tell_ended, ended) = watch::channel(None);
+        let (pid, runner) = (child.pid, runner.clone());
+        tokio::spawn(async move {
+            let status =
+                child.wait().await.map_or_else(|cause| cause.to_string(), |it| it.to_string());
+            // Its backends may outlive it, and go on writing.
+            while runner.end_all().await.is_err() {}
+            let complaint = timeout(Duration::from_millis(50), complaint).await;
+            tell_ended.send(Some(complaint.ok().and_then(Result::ok).flatten().unwrap_or(status)))
+        });
+        Ok(Self { pid, socket: run.join(format!(".s.PGSQL.{port}")), ended })
+    }
+
+    /// Gets one byte from a new backend, which works in recovery and with every slot taken.
+    pub async fn ping(&self) -> std::io::Result<()> {
+        let mut stream = UnixStream::connect(&self.socket).await?;
+        stream.write_all(&pgkeel_link::SSL_REQUEST).await?;
+        stream.read_u8().await.map(drop)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if self.ended.borrow().is_none() {
+            kill(self.pid, signal).ok();
+        }
+    }
+
+    /// Waits until it and all its children are gone, and says why it ended.
+    pub async fn ended(&self) -> String {
+        let mut ended = self.ended.clone();
+        let why = ended.wait_for(Option::is_some).await;
+        why.ok().and_then(|why| why.clone()).unwrap_or_default()
+    }
+}
+
+/// Copies the log to standard error, and returns the last line that could explain an exit.
+fn relay_log(log: PipeReader) -> Option<String> {
+    const LONGEST_LINE: u64 = 8 << 10;
+    let (mut log, mut line, mut complaint) = (BufReader::new(log), Vec::new(), None);
+    while Read::take(&mut log, LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+        .is_ok_and(|count| count > 0)
+    {
+        std::io::stderr().write_all(&line).ok();
+        complaint = complaint_in(&String::from_utf8_lossy(&line)).or(complaint);
+        line.clear();
+    }
+    complaint
+}
+
+fn complaint_in(line: &str) -> Option<String> {
+    // What clients are told while the server starts or stops explains nothing.
+    const ROUTINE: [&str; 5] = [
+        "the database system is",
+        "terminating ",
+        "could not connect",
+        "pg_hba.conf",
+        "authentication",
+    ];
+    let (_, said) = line.split_once("FATAL:  ").or_else(|| line.split_once("PANIC:  "))?;
+    let routine = ROUTINE.iter().any(|words| said.contains(words));
+    (!routine).then(|| said.trim_end().chars().take(300).collect())
+}

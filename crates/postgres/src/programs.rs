@@ -1,0 +1,89 @@
+//! Finding Postgres's programs.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub const MAJORS: RangeInclusive<u32> = 14..=18;
+const NEEDED: [&str; 5] = ["postgres", "initdb", "pg_basebackup", "pg_rewind", "pg_controldata"];
+
+/// One installation of Postgres.
+#[derive(Clone, Debug)]
+pub struct Programs {
+    pub dir: PathBuf,
+    pub major: u32,
+}
+
+impl Programs {
+    /// The programs in `dir`, or else the first on `PATH`, or else the newest in a usual place.
+    pub fn find(dir: Option<&Path>) -> Result<Self> {
+        if let Some(dir) = dir {
+            return Self::open(dir);
+        }
+        let on_path = std::env::var_os("PATH").unwrap_or_default();
+        let packaged = MAJORS.rev().flat_map(|major| {
+            [
+                format!("/usr/lib/postgresql/{major}/bin"),
+                format!("/usr/pgsql-{major}/bin"),
+                format!("/usr/libexec/postgresql{major}"),
+            ]
+        });
+        let dirs = std::env::split_paths(&on_path).chain(packaged.map(PathBuf::from));
+        let mut first_refusal = None;
+        for dir in dirs.filter(|dir| dir.join("postgres").is_file()) {
+            match Self::open(&dir) {
+                Ok(programs) => return Ok(programs),
+                Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+            }
+        }
+        match first_refusal {
+            Some(refusal) => Err(refusal),
+            None => bail!(
+                "no `postgres` program is on PATH or under /usr/lib/postgresql; \
+                 Postgres {} to {} is needed",
+                MAJORS.start(),
+                MAJORS.end(),
+            ),
+        }
+    }
+
+    fn open(dir: &Path) -> Result<Self> {
+        for program in NEEDED {
+            ensure!(dir.join(program).is_file(), "{} has no `{program}` program", dir.display());
+        }
+        let dir = std::path::absolute(dir)?;
+        let output = Command::new(dir.join("postgres")).arg("--version").output();
+        let output = output.with_context(|| format!("cannot run {}/postgres", dir.display()))?;
+        let version = String::from_utf8_lossy(&output.stdout);
+        let major = parse_major(&version).with_context(|| {
+            let said = String::from_utf8_lossy(&output.stderr);
+            format!("{}/postgres gave no version: {}", dir.display(), said.trim())
+        })?;
+        ensure!(
+            MAJORS.contains(&major),
+            "{} holds Postgres {major}, and pgkeel runs {} to {}",
+            dir.display(),
+            MAJORS.start(),
+            MAJORS.end(),
+        );
+        Ok(Self { dir, major })
+    }
+}
+
+fn parse_major(version: &str) -> Option<u32> {
+    version.split_once("(PostgreSQL) ")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_from_releases_and_betas() {
+        assert_eq!(parse_major("postgres (PostgreSQL) 15.18 (Debian 15.18-0+deb12u1)\n"), Some(15));
+        assert_eq!(parse_major("postgres (PostgreSQL) 18beta1"), Some(18));
+        assert_eq!(parse_major("sh: not found"), None);
+    }
+}

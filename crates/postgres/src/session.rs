@@ -1,0 +1,161 @@
+//! The agent's own SQL session, over the private socket.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use pgkeel_bundle::SUPERUSER;
+use pgkeel_election::{Lsn, Name};
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+use tokio_postgres::types::PgLsn;
+use tokio_postgres::{Client, NoTls, Row};
+
+const QUERY_LIMIT: Duration = Duration::from_secs(10);
+const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
+
+/// Overrides whatever the user's parameters say: these sessions must not wait for standbys, time
+/// out, fill the log, or log a password's verifier.
+pub(crate) const OPTIONS: &str = "-c synchronous_commit=local -c search_path=pg_catalog \
+    -c statement_timeout=0 -c idle_session_timeout=0 -c default_transaction_read_only=off \
+    -c default_transaction_isolation=read\\ committed";
+const QUIET: &str = "-c log_statement=none -c log_min_error_statement=panic -c log_duration=off \
+    -c log_min_duration_statement=-1 -c log_min_duration_sample=-1 -c log_transaction_sample_rate=0";
+
+/// An open connection. Dropping it closes the socket, even in mid-query.
+pub struct Session {
+    pub(crate) client: Client,
+    connection: AbortHandle,
+}
+
+/// What a server says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sample {
+    Standby { streaming: bool, replayed: Lsn, received: Lsn },
+    Primary { timeline: u32, flushed: Lsn, senders: Vec<Sender> },
+}
+
+/// A standby, as the primary sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sender {
+    pub name: Name,
+    pub flushed: Lsn,
+    pub replayed: Lsn,
+    pub streaming: bool,
+    /// By the standby's clock, so it shows only whether there has been a new reply.
+    pub last_reply: String,
+}
+
+impl Session {
+    pub async fn open(run: &Path, port: u16) -> Result<Self> {
+        let mut config = tokio_postgres::Config::new();
+        config.host_path(run).port(port).user(SUPERUSER).dbname("postgres");
+        config.application_name("pgkeel_agent").options(format!("{OPTIONS} {QUIET}"));
+        let (client, connection) = in_time(QUERY_LIMIT, config.connect(NoTls)).await?;
+        Ok(Self::new(client, connection))
+    }
+
+    pub(crate) fn new(
+        client: Client,
+        connection: impl Future<Output: Send> + Send + 'static,
+    ) -> Self {
+        Self { client, connection: tokio::spawn(connection).abort_handle() }
+    }
+
+    pub async fn sample(&self) -> Result<Sample> {
+        let own = self.row(
+            "SELECT pg_is_in_recovery(), pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn(), \
+             EXISTS (SELECT FROM pg_stat_get_wal_receiver() WHERE status = 'streaming'), \
+             CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END, \
+             CASE WHEN NOT pg_is_in_recovery() THEN pg_walfile_name(pg_current_wal_lsn()) END",
+        );
+        let own = own.await?;
+        if own.try_get(0)? {
+            let (replayed, received) = (lsn(&own, 1)?, lsn(&own, 2)?);
+            return Ok(Sample::Standby { streaming: own.try_get(3)?, replayed, received });
+        }
+        let timeline =
+            own.try_get::<_, &str>(5)?.get(..8).context("a WAL file's name is too short")?;
+        let senders = self.rows(
+            "SELECT application_name, flush_lsn, replay_lsn, state = 'streaming', reply_time::text \
+             FROM pg_stat_replication WHERE usename = 'pgkeel_replicator' AND reply_time IS NOT NULL \
+             ORDER BY backend_start",
+        );
+        let sender = |row: &Row| {
+            Ok(Sender {
+                name: row.try_get(0)?,
+                flushed: lsn(row, 1)?,
+                replayed: lsn(row, 2)?,
+                streaming: row.try_get(3)?,
+                last_reply: row.try_get(4)?,
+            })
+        };
+        Ok(Sample::Primary {
+            timeline: u32::from_str_radix(timeline, 16)?,
+            flushed: lsn(&own, 4)?,
+            senders: senders.await?.iter().map(sender).collect::<Result<_>>()?,
+        })
+    }
+
+    pub async fn standby_names(&self) -> Result<String> {
+        Ok(self.row("SELECT current_setting('synchronous_standby_names')").await?.try_get(0)?)
+    }
+
+    /// Ends every session but the agent's own.
+    pub async fn end_clients(&self) -> Result<()> {
+        let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+            WHERE backend_type = 'client backend' \
+            AND NOT (client_addr IS NULL AND application_name = 'pgkeel_agent')";
+        self.rows(sql).await.map(drop)
+    }
+
+    pub async fn checkpoint(&self) -> Result<()> {
+        in_time(CHECKPOINT_LIMIT, self.client.batch_execute("CHECKPOINT")).await
+    }
+
+    /// Whether it is a primary whose control file is on `timeline`, as `pg_rewind` needs.
+    pub async fn has_checkpointed_on(&self, timeline: u32) -> Result<bool> {
+        let row = self
+            .row("SELECT timeline_id, pg_is_in_recovery() FROM pg_control_checkpoint()")
+            .await?;
+        Ok(row.try_get::<_, i32>(0)?.cast_unsigned() == timeline && !row.try_get::<_, bool>(1)?)
+    }
+
+    pub(crate) async fn rows(&self, sql: &str) -> Result<Vec<Row>> {
+        in_time(QUERY_LIMIT, self.client.query_typed(sql, &[])).await
+    }
+
+    pub(crate) async fn row(&self, sql: &str) -> Result<Row> {
+        self.rows(sql).await?.pop().context("a query returned no row")
+    }
+}
+
+impl Drop for Session {
+    /// Lets an idle connection say goodbye, so that Postgres does not log a lost client.
+    fn drop(&mut self) {
+        let connection = self.connection.clone();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                connection.abort();
+            });
+        }
+    }
+}
+
+/// A `pg_lsn` column, with null as zero.
+pub(crate) fn lsn(row: &Row, column: usize) -> Result<Lsn> {
+    Ok(Lsn(row.try_get::<_, Option<PgLsn>>(column)?.map_or(0, u64::from)))
+}
+
+pub(crate) async fn in_time<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    let done =
+        timeout(limit, work).await.map_err(|_| anyhow!("Postgres did not answer in {limit:?}"))?;
+    done.map_err(|cause| match cause.as_db_error() {
+        Some(refusal) => anyhow!("{}", refusal.message()),
+        None => cause.into(),
+    })
+}

@@ -1,0 +1,115 @@
+//! One simulated instance: a server, and an agent that runs the real election code.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use pgkeel_election::{Document, Elector, Name, Observation, Plan, Record, Report, Step, Wanted};
+
+use crate::Sabotage;
+use crate::server::Server;
+use crate::store::Read;
+
+#[derive(Debug)]
+pub struct Instance {
+    pub name: Name,
+    pub server: Server,
+    pub agent: Option<Agent>,
+    /// The settings as they have reached this instance.
+    pub wanted: Rc<Wanted>,
+    pub until: Until,
+}
+
+/// When each of the instance's faults ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Until {
+    pub down: Duration,
+    pub agent_paused: Duration,
+    pub postgres_paused: Duration,
+    pub disk_stalled: Duration,
+    pub store_cut: Duration,
+    pub store_slow: Duration,
+    pub reads_stale: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Agent {
+    pub elector: Elector,
+    /// Its own clock, which stands still while it is paused.
+    pub clock: Duration,
+    pub read: Option<Read>,
+    pub store_heard_at: Option<Duration>,
+    pub primary_heard_at: Duration,
+    pub leaving: bool,
+    /// The step and the save under way, each with the time at which it ends.
+    pub step: Option<(Step, Duration)>,
+    pub save: Option<(Record, Duration)>,
+    /// When it gives up waiting for its write, which may yet land.
+    pub writing_until: Duration,
+}
+
+impl Instance {
+    pub fn new(ordinal: usize, wanted: Rc<Wanted>) -> Self {
+        let (name, until) = (name_of(ordinal), Until::default());
+        Self { name, server: Server::default(), agent: None, wanted, until }
+    }
+
+    /// The container dies, and everything in it.
+    pub fn kill(&mut self) {
+        self.agent = None;
+        self.server.halt(false);
+        self.server.wal_end = None;
+    }
+
+    pub fn postgres_answers(&self, now: Duration) -> bool {
+        self.server.is_running() && now >= self.until.postgres_paused
+    }
+
+    /// Whether Postgres can make and take WAL.
+    pub fn postgres_works(&self, now: Duration) -> bool {
+        self.postgres_answers(now) && now >= self.until.disk_stalled
+    }
+
+    pub fn decide(&mut self, entropy: u64, sabotage: Option<Sabotage>) -> Option<Plan> {
+        let agent = self.agent.as_mut()?;
+        let stored = agent.read.as_ref().map(|read| &*read.document);
+        let forged =
+            stored.filter(|_| sabotage == Some(Sabotage::TooFewReports)).and_then(forge_votes);
+        Some(agent.elector.decide(&Observation {
+            now: agent.clock,
+            me: &self.name,
+            wanted: &self.wanted,
+            stored: forged.as_ref().or(stored),
+            store_heard_at: agent.store_heard_at,
+            saved: self.server.saved.as_ref(),
+            data: &self.server.data,
+            postgres: &self.server.postgres,
+            wal_end: self.server.wal_end,
+            primary_heard_at: agent.primary_heard_at,
+            busy: agent.step.as_ref().map(|(step, _)| step),
+            leaving: agent.leaving,
+            problem: None,
+            revision: Some(""),
+            entropy,
+        }))
+    }
+}
+
+pub fn name_of(ordinal: usize) -> Name {
+    format!("db-{ordinal}")
+}
+
+fn forge_votes(stored: &Document) -> Option<Document> {
+    let mut record = stored.record().filter(|record| record.current_claim().is_none())?.clone();
+    let vote = Report {
+        epoch: record.epoch,
+        whole: true,
+        position: Some(Default::default()),
+        ..Report::default()
+    };
+    for voter in record.voters() {
+        if record.report(&voter).is_none() {
+            record.reports.insert(voter, vote.clone());
+        }
+    }
+    Some(record.into())
+}

@@ -1,0 +1,97 @@
+//! Drives the real election code through faults drawn from a seed.
+//!
+//! Postgres, the network and the record's home are models; every decision is
+//! [`pgkeel_election::Elector`]'s. A run has three acts: faults, healing, and a trial of the healed
+//! cluster. `judge.rs` sees only WAL and acknowledgements, never the election's own state.
+
+mod faults;
+mod instance;
+mod judge;
+mod server;
+mod store;
+mod wal;
+mod world;
+
+use std::time::Duration;
+
+use faults::Scenario;
+pub use judge::{Guarantee, Violation};
+use world::World;
+
+const FAULTS_LAST: Duration = Duration::from_secs(45);
+/// Generous: back-off after a string of failed elections reaches a minute.
+const HEALING_LIMIT: Duration = Duration::from_secs(300);
+
+/// A safety rule that the model breaks on purpose, to show that the judge can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// Absent voters are counted as having reported empty WAL.
+    TooFewReports,
+    /// A standby says that it is fenced while it goes on streaming.
+    ReportBeforeFencing,
+    /// The record forgets timeline numbers whose promotion nobody saw.
+    ReusedTimeline,
+    /// A primary admits clients as soon as it runs.
+    NoGate,
+}
+
+/// What happened in a run that broke no guarantee.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub faults: u64,
+    pub promotions: u64,
+    pub rewinds: u64,
+    pub clones: u64,
+    pub acknowledged: u64,
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.faults += other.faults;
+        self.promotions += other.promotions;
+        self.rewinds += other.rewinds;
+        self.clones += other.clones;
+        self.acknowledged += other.acknowledged;
+    }
+}
+
+/// Runs one seed. With `trace`, prints every fault, step and write.
+pub fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Totals, Violation> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let scenario = Scenario::draw(&mut rng);
+    let mut world = World::new(rng, &scenario, sabotage, trace);
+    world.note(format_args!("{scenario:?}"));
+
+    while world.now < FAULTS_LAST {
+        scenario.maybe_strike(&mut world);
+        world.tick()?;
+    }
+    if heal(&mut world, &scenario)? {
+        faults::try_healed_cluster(&mut world)?;
+        heal(&mut world, &scenario)?;
+    }
+    Ok(world.totals)
+}
+
+/// G5: with the faults over, the cluster returns to full strength unaided. False if every copy
+/// of the data was destroyed, so that there is nothing to return to.
+fn heal(world: &mut World, scenario: &Scenario) -> Result<bool, Violation> {
+    world.end_faults();
+    let mut healed = world.run_until(HEALING_LIMIT, World::is_at_full_strength)?;
+    // Only when more disks were lost than the quorum can spare may a person be needed.
+    if !healed && scenario.reckless {
+        if !world.instances.iter().any(|it| it.server.is_whole()) {
+            return Ok(false);
+        }
+        faults::force(world);
+        healed = world.run_until(HEALING_LIMIT, World::is_at_full_strength)?;
+    }
+    if !healed {
+        let detail = format!("no return to full strength: {}", world.describe());
+        return Err(Violation::new(Guarantee::G5, detail));
+    }
+    for instance in world.members() {
+        world.judge.settled(&instance.name, instance.server.wal.entries())?;
+    }
+    world.expect_a_write("at full strength").map(|()| true)
+}

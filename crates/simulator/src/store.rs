@@ -1,0 +1,43 @@
+//! A model of the record's home, which remembers its past in order to serve stale reads.
+
+use std::rc::Rc;
+
+use pgkeel_election::Document;
+
+/// A document as read, with the version that a compare-and-swap must name.
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub version: usize,
+    pub document: Rc<Document>,
+}
+
+#[derive(Debug)]
+pub struct Store {
+    versions: Vec<Rc<Document>>,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self { versions: vec![Rc::default()] }
+    }
+}
+
+impl Store {
+    pub fn current(&self) -> &Document {
+        &self.versions[self.version()]
+    }
+
+    pub fn version(&self) -> usize {
+        self.versions.len() - 1
+    }
+
+    /// The document as it was `age` writes ago.
+    pub fn read(&self, age: usize) -> Read {
+        let version = self.version().saturating_sub(age);
+        Read { version, document: Rc::clone(&self.versions[version]) }
+    }
+
+    pub fn replace(&mut self, document: Document) {
+        self.versions.push(Rc::new(document));
+    }
+}

@@ -1,0 +1,185 @@
+//! The agents' loop: observe, decide, act. Each action takes a while, and may never finish.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use pgkeel_election::{Document, Durability, Postgres, Shutdown, Step, Upstream};
+
+use super::{TICK, World};
+use crate::instance::Agent;
+use crate::wal::Wal;
+use crate::{Sabotage, Violation};
+
+/// A compare-and-swap on its way. It may land after its sender has given up, or died.
+pub struct Write {
+    from: usize,
+    version: usize,
+    document: Document,
+    lands_at: Duration,
+}
+
+impl World {
+    pub(super) fn run_agent(&mut self, n: usize) -> Result<(), Violation> {
+        let until = self.instances[n].until;
+        if self.now < until.down || self.now < until.agent_paused {
+            return Ok(());
+        }
+        self.observe(n);
+        if self.now >= until.disk_stalled {
+            self.finish_work(n)?;
+        }
+        let Some(plan) = self.instances[n].decide(self.rng.u64(..), self.sabotage) else {
+            return Ok(());
+        };
+        if let Some(step) = plan.step {
+            self.begin(n, step);
+        }
+        let slow = self.now < until.store_slow;
+        let (saved_at, lands_at) = (self.within(2), self.within(if slow { 40 } else { 1 }));
+        let Some(agent) = &mut self.instances[n].agent else { return Ok(()) };
+        if let (Some(record), None) = (plan.save, &agent.save) {
+            agent.save = Some((record, saved_at));
+        }
+        let may_write = self.now >= agent.writing_until && self.now >= until.store_cut;
+        if let (Some(document), Some(read), true) = (plan.write, &agent.read, may_write) {
+            agent.writing_until = lands_at.min(self.now + TICK * 10) + TICK;
+            self.writes.push(Write { from: n, version: read.version, document, lands_at });
+        }
+        if plan.done {
+            self.instances[n].kill();
+            self.instances[n].until.down = self.within(30);
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, n: usize) {
+        let claimant = self.instances[n].agent.as_ref().and_then(|agent| agent.elector.known());
+        let claimant = claimant.and_then(|record| self.position_of(&record.claim.primary));
+        let answered = claimant.is_some_and(|it| {
+            self.connected(n, it) && self.instances[it].postgres_answers(self.now)
+        });
+
+        let instance = &mut self.instances[n];
+        let until = instance.until;
+        if self.rng.u8(..10) == 0 {
+            instance.wanted = Rc::clone(&self.wanted);
+        }
+        if instance.postgres_answers(self.now) && self.rng.u8(..4) > 0 {
+            instance.server.sample();
+        }
+        if let Postgres::Primary(primary) = &mut instance.server.postgres {
+            primary.stalled = self.now + TICK * 10 < until.disk_stalled;
+        }
+        let agent = instance.agent.get_or_insert_with(Agent::default);
+        agent.clock += TICK;
+        if answered {
+            agent.primary_heard_at = agent.clock;
+        }
+        let odds = if self.now < until.store_slow { 1 } else { 9 };
+        if self.now >= until.store_cut && self.rng.u8(..10) < odds {
+            let age = if self.now < until.reads_stale { self.rng.usize(..30) } else { 0 };
+            agent.read = Some(self.store.read(age));
+            agent.store_heard_at = Some(agent.clock);
+        }
+    }
+
+    fn begin(&mut self, n: usize, step: Step) {
+        self.note(format_args!("{} begins {step:?}", self.instances[n].name));
+        let ends_at = self.within(match step {
+            Step::Clone { .. } | Step::Rewind { .. } => 15,
+            Step::Promote { .. } | Step::Resume { .. } | Step::Initialize { .. } => 6,
+            _ => 2,
+        });
+        let instance = &mut self.instances[n];
+        instance.server.begin(&step);
+        if let Some(agent) = &mut instance.agent {
+            agent.step = Some((step, ends_at));
+        }
+    }
+
+    fn finish_work(&mut self, n: usize) -> Result<(), Violation> {
+        let (now, instance) = (self.now, &mut self.instances[n]);
+        let Some(agent) = &mut instance.agent else { return Ok(()) };
+        if let Some((record, _)) = agent.save.take_if(|(_, at)| *at <= now) {
+            instance.server.saved = Some(record);
+        }
+        let Some((mut step, _)) = agent.step.take_if(|(_, at)| *at <= now) else { return Ok(()) };
+        if now < instance.until.postgres_paused && instance.server.is_running() {
+            // The step times out, and the agent kills the Postgres that did not respond.
+            step = Step::Stop(Shutdown::Immediate);
+            instance.until.postgres_paused = now;
+        }
+
+        let source = match &step {
+            Step::Clone { from, .. } | Step::Rewind { from, .. } => self.reach(n, from).cloned(),
+            _ => None,
+        };
+        let id = self.next_id();
+        let instance = &mut self.instances[n];
+        let streamed_from = instance.server.source.clone();
+        instance.server.finish(&step, source.as_ref(), id);
+        match step {
+            Step::Promote { timeline, .. } if instance.server.is_running() => {
+                self.totals.promotions += 1;
+                self.judge.promoted(&instance.name, timeline)?;
+            }
+            Step::Fence if self.sabotage == Some(Sabotage::ReportBeforeFencing) => {
+                instance.server.source = streamed_from;
+            }
+            Step::Stop(Shutdown::Fast) => self.send_last_wal(n),
+            Step::Clone { .. } => self.totals.clones += u64::from(source.is_some()),
+            Step::Rewind { .. } => self.totals.rewinds += u64::from(source.is_some()),
+            _ => {}
+        }
+        if self.sabotage == Some(Sabotage::NoGate) {
+            self.instances[n].server.finish(&Step::Admit, None, id);
+        }
+        Ok(())
+    }
+
+    fn reach(&self, n: usize, upstream: &Upstream) -> Option<&Wal> {
+        let at = self.position_of(&upstream.name).filter(|at| self.connected(n, *at))?;
+        let source = &self.instances[at];
+        let on_timeline = source.server.wal.end().timeline == upstream.timeline;
+        let is_primary = source.postgres_works(self.now) && source.server.primary().is_some();
+        (on_timeline && is_primary).then_some(&source.server.wal)
+    }
+
+    pub(super) fn land_writes(&mut self) -> Result<(), Violation> {
+        while let Some(due) = self.writes.iter().position(|write| write.lands_at <= self.now) {
+            let Write { from, version, mut document, .. } = self.writes.remove(due);
+            if version != self.store.version() {
+                continue;
+            }
+            if let Document::Record(record) = &mut document {
+                let unseen = record.current_claim().is_none() && record.claim.history.is_none();
+                if unseen && self.sabotage == Some(Sabotage::ReusedTimeline) {
+                    record.last_timeline = record.claim.timeline - 1;
+                }
+            }
+            self.note(format_args!("{} writes {}", self.instances[from].name, document.encode()));
+            self.judge_write(from, &document)?;
+            self.store.replace(document);
+        }
+        Ok(())
+    }
+
+    fn judge_write(&mut self, from: usize, document: &Document) -> Result<(), Violation> {
+        let (Some(old), Some(new)) = (self.store.current().record(), document.record()) else {
+            return Ok(());
+        };
+        let instance = &self.instances[from];
+        let has_claimed =
+            new.claim.id != old.claim.id && instance.server.data.id() == Some(new.claim.data);
+        if has_claimed {
+            self.judge.elected(&instance.name, instance.server.wal.entries())?;
+        }
+        let left_async = old.quorum.lossy && !new.quorum.lossy;
+        let stays = |wanted: &pgkeel_election::Wanted| wanted.durability != Durability::Async;
+        let all_stay = stays(&self.wanted) && self.instances.iter().all(|it| stays(&it.wanted));
+        if left_async && all_stay && !self.judge.is_binding() {
+            self.judge.start_over(Some(new.claim.timeline));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! The simulated cluster and its clock.
+
+mod agents;
+mod traffic;
+
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use pgkeel_election::{Durability, Lsn, Name, Names, Quorum, Wanted, health};
+
+use crate::faults::Scenario;
+use crate::instance::{Instance, Until, name_of};
+use crate::judge::{Guarantee, Judge, Violation};
+use crate::store::Store;
+use crate::{Sabotage, Totals};
+
+pub const TICK: Duration = Duration::from_millis(100);
+pub const MAX_INSTANCES: usize = 9;
+
+pub struct World {
+    pub rng: fastrand::Rng,
+    pub now: Duration,
+    pub instances: Vec<Instance>,
+    pub store: Store,
+    pub wanted: Rc<Wanted>,
+    /// When the link from one instance to another comes back.
+    pub cut_until: [[Duration; MAX_INSTANCES]; MAX_INSTANCES],
+    pub judge: Judge,
+    pub totals: Totals,
+    sabotage: Option<Sabotage>,
+    trace: bool,
+    writes: Vec<agents::Write>,
+    /// Commits whose clients are still without an answer, and will try again.
+    unanswered: Vec<(u64, Lsn)>,
+    last_id: u64,
+}
+
+impl World {
+    pub fn new(
+        rng: fastrand::Rng,
+        scenario: &Scenario,
+        sabotage: Option<Sabotage>,
+        trace: bool,
+    ) -> Self {
+        let wanted = Rc::new(Wanted {
+            members: (0..scenario.instances).map(name_of).collect(),
+            durability: scenario.durability,
+            detect_after: Duration::from_secs(1),
+            max_lag_bytes: 30,
+        });
+        let mut judge = Judge::default();
+        judge.start_over((wanted.durability != Durability::Async).then_some(1));
+        Self {
+            rng,
+            now: Duration::ZERO,
+            instances: (0..MAX_INSTANCES).map(|n| Instance::new(n, Rc::clone(&wanted))).collect(),
+            store: Store::default(),
+            wanted,
+            cut_until: Default::default(),
+            judge,
+            totals: Totals::default(),
+            sabotage,
+            trace,
+            writes: Vec::new(),
+            unanswered: Vec::new(),
+            last_id: 0,
+        }
+    }
+
+    pub fn tick(&mut self) -> Result<(), Violation> {
+        self.now += TICK;
+        let pods = self.pods();
+        let mut order: [usize; MAX_INSTANCES] = std::array::from_fn(|n| n);
+        self.rng.shuffle(&mut order);
+        for n in order {
+            if !pods.contains(&self.instances[n].name) {
+                self.instances[n].kill();
+                continue;
+            }
+            self.run_agent(n)?;
+            self.land_writes()?;
+            self.stream(n);
+            self.serve_clients(n)?;
+        }
+        Ok(())
+    }
+
+    /// Ticks until `done`, and says whether that came within `limit`.
+    pub fn run_until(
+        &mut self,
+        limit: Duration,
+        done: impl Fn(&Self) -> bool,
+    ) -> Result<bool, Violation> {
+        let deadline = self.now + limit;
+        while !done(self) && self.now < deadline {
+            self.tick()?;
+        }
+        Ok(done(self))
+    }
+
+    /// Requires that a client soon gets a commit acknowledged.
+    pub fn expect_a_write(&mut self, when: &str) -> Result<(), Violation> {
+        let before = self.totals.acknowledged;
+        if self
+            .run_until(Duration::from_secs(60), |world| world.totals.acknowledged > before + 3)?
+        {
+            return Ok(());
+        }
+        Err(Violation::new(Guarantee::G5, format!("no write {when}: {}", self.describe())))
+    }
+
+    pub fn end_faults(&mut self) {
+        self.note(format_args!("faults end"));
+        self.cut_until = Default::default();
+        for instance in &mut self.instances {
+            instance.until = Until::default();
+        }
+    }
+
+    /// One primary, every other member caught up with it, and the quorum that was asked for.
+    pub fn is_at_full_strength(&self) -> bool {
+        let mut serving = self.instances.iter().filter(|it| it.server.is_admitting());
+        let (Some(primary), None) = (serving.next(), serving.next()) else { return false };
+        let members = &self.wanted.members;
+        let rule = Quorum::of(members.clone(), self.wanted.durability).rule_for(&primary.name);
+        let in_step = |it: &Instance| {
+            let leaving = it.agent.as_ref().is_none_or(|agent| agent.leaving);
+            it.server.wal == primary.server.wal && it.wanted == self.wanted && !leaving
+        };
+        let stored = self.store.current();
+        let accepted = |it: &Instance| it.server.saved.as_ref() == stored.record();
+        primary.server.primary().is_some_and(|it| it.rule == rule && !it.drained)
+            && self.members().all(|it| in_step(it) && accepted(it))
+            && self.writes.is_empty()
+            && stored.record().is_some_and(|it| it.switchover.is_none())
+            && health(stored, members, members, "").ready
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|it| self.wanted.members.contains(&it.name))
+    }
+
+    pub fn describe(&self) -> String {
+        health(self.store.current(), &self.wanted.members, &self.pods(), "").message
+    }
+
+    pub fn note(&self, event: fmt::Arguments) {
+        if self.trace {
+            println!("{:7.1} {event}", self.now.as_secs_f64());
+        }
+    }
+
+    /// As the operator does it: the members, and whoever the record may still need.
+    fn pods(&self) -> Names {
+        &self.store.current().voters() | &self.wanted.members
+    }
+
+    fn position_of(&self, name: &Name) -> Option<usize> {
+        self.instances.iter().position(|instance| instance.name == *name)
+    }
+
+    /// TCP needs both directions.
+    fn connected(&self, a: usize, b: usize) -> bool {
+        self.now >= self.cut_until[a][b].max(self.cut_until[b][a])
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// A time up to `ticks` ticks from now.
+    pub fn within(&mut self, ticks: u32) -> Duration {
+        self.now + TICK * self.rng.u32(0..=ticks)
+    }
+}

@@ -1,0 +1,89 @@
+//! What Postgres does with no agent's help: stream WAL, and commit for clients.
+
+use pgkeel_election::{Link, Lsn, Postgres};
+
+use super::World;
+use crate::Violation;
+
+impl World {
+    /// Standby `n` takes some WAL, and its sender learns how far it has got.
+    pub(super) fn stream(&mut self, n: usize) {
+        let sender = self.sender_of(n).filter(|at| self.instances[*at].postgres_answers(self.now));
+        let name = self.instances[n].name.clone();
+        for (at, other) in self.instances.iter_mut().enumerate() {
+            if Some(at) != sender {
+                other.server.links.remove(&name);
+            }
+        }
+        if let Postgres::Standby(standby) = &mut self.instances[n].server.postgres {
+            standby.streaming = sender.is_some();
+        }
+        let Some(Ok([standby, sender])) = sender.map(|at| self.instances.get_disjoint_mut([n, at]))
+        else {
+            return;
+        };
+        standby.server.wal.take_from(&sender.server.wal, self.rng.usize(0..8));
+        if self.rng.u8(..4) > 0 {
+            let flushed = standby.server.wal.end().lsn;
+            let link =
+                sender.server.links.entry(name).or_insert(Link { flushed, streaming: false });
+            link.flushed = flushed;
+            link.streaming |= flushed == sender.server.wal.end().lsn;
+        }
+    }
+
+    /// A clean stop hands the remaining WAL to every standby that is connected.
+    pub(super) fn send_last_wal(&mut self, from: usize) {
+        let wal = self.instances[from].server.wal.clone();
+        for n in 0..self.instances.len() {
+            if self.sender_of(n) == Some(from) {
+                self.instances[n].server.wal.take_from(&wal, usize::MAX);
+            }
+        }
+    }
+
+    fn sender_of(&self, n: usize) -> Option<usize> {
+        let standby = &self.instances[n];
+        let at = self.position_of(standby.server.source.as_ref()?)?;
+        let fits = standby.server.wal.can_stream_from(&self.instances[at].server.wal);
+        (fits && standby.postgres_works(self.now) && self.connected(n, at)).then_some(at)
+    }
+
+    /// Clients write to every instance that lets them, deposed or not.
+    pub(super) fn serve_clients(&mut self, n: usize) -> Result<(), Violation> {
+        let id = self.next_id();
+        let works = self.instances[n].postgres_works(self.now);
+        let instance = &mut self.instances[n];
+        let server = &mut instance.server;
+        let Some(rule) =
+            server.primary().filter(|it| it.admitting && works).map(|it| it.rule.clone())
+        else {
+            return Ok(());
+        };
+        let timeline = server.wal.end().timeline;
+        self.judge.serving(&instance.name, timeline, server.wal.entries())?;
+        if server.waiting.len() < 4 && self.rng.bool() {
+            server.write(id);
+            server.waiting.push(server.wal.end().lsn);
+            self.unanswered.push((id, server.wal.end().lsn));
+        }
+
+        let replicated = |lsn: Lsn| {
+            let links = rule.standbys.iter().filter_map(|name| server.links.get(name));
+            links.filter(|link| link.streaming && link.flushed >= lsn).count() >= rule.acks
+        };
+        server.waiting.retain(|lsn| !replicated(*lsn));
+        // A commit that is here and no longer waits is answered: to its own client, or to one that
+        // tries again after a restart and finds its row already there.
+        let entries = server.wal.entries();
+        let is_done = |(id, lsn): &mut (u64, Lsn)| {
+            let here = entries.get(lsn.0 as usize - 1).is_some_and(|entry| entry.id == *id);
+            here && !server.waiting.contains(lsn)
+        };
+        for (_, lsn) in self.unanswered.extract_if(.., is_done) {
+            self.totals.acknowledged += 1;
+            self.judge.acknowledged(&instance.name, timeline, &entries[..lsn.0 as usize])?;
+        }
+        Ok(())
+    }
+}

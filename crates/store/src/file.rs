@@ -1,0 +1,108 @@
+//! The record as a file, for agents that share one machine.
+//!
+//! It is not flushed: after a power cut the agents rebuild it from their own copies, which are.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use pgkeel_election::Document;
+use tokio::sync::mpsc;
+
+use crate::{Error, Stored};
+
+const RECORD: &str = "record.json";
+
+#[derive(Clone)]
+pub struct FileStore {
+    /// A folder of the record's own. The lock is taken on the folder.
+    dir: PathBuf,
+}
+
+impl FileStore {
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
+    /// The version is the text itself, so that a file changed by hand is noticed too.
+    pub(crate) async fn read(&self) -> Result<Stored, Error> {
+        let text = self.text().map_err(Error::File)?;
+        Ok(Stored { document: Document::decode(&text)?, version: text })
+    }
+
+    pub(crate) async fn write(&self, version: &str, document: &Document) -> Result<Stored, Error> {
+        let lock = File::open(&self.dir).map_err(Error::File)?;
+        while let Err(refused) = lock.try_lock() {
+            match refused {
+                TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
+                TryLockError::Error(cause) => return Err(Error::File(cause)),
+            }
+        }
+        if self.text().map_err(Error::File)? != version {
+            return Err(Error::Conflict);
+        }
+        let (text, draft) = (document.encode(), self.dir.join("draft"));
+        fs::write(&draft, &text).map_err(Error::File)?;
+        fs::rename(&draft, self.dir.join(RECORD)).map_err(Error::File)?;
+        Ok(Stored { document: document.clone(), version: text })
+    }
+
+    pub(crate) fn watch(&self) -> Result<BoxStream<'static, Result<Stored, Error>>, Error> {
+        let inotify = self.inotify().map_err(Error::File)?;
+        let (changed, changes) = mpsc::channel(1);
+        changed.try_send(()).ok();
+        // It ends at the first change after the stream has been dropped.
+        std::thread::spawn(move || {
+            while inotify.read_events().is_ok() && !changed.is_closed() {
+                changed.try_send(()).ok();
+            }
+        });
+        let reads = stream::unfold((self.clone(), changes), async |(store, mut changes)| {
+            changes.recv().await?;
+            Some((store.read().await, (store, changes)))
+        });
+        Ok(reads.boxed())
+    }
+
+    fn inotify(&self) -> io::Result<Inotify> {
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC)?;
+        inotify.add_watch(&self.dir, AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_DELETE)?;
+        Ok(inotify)
+    }
+
+    fn text(&self) -> io::Result<String> {
+        match fs::read(self.dir.join(RECORD)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(String::new()),
+            read => Ok(String::from_utf8_lossy(&read?).into_owned()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_election::{Answer, RollCall};
+
+    use super::*;
+
+    fn answered_by(name: &str) -> Document {
+        let answers = [(name.to_owned(), Answer::default())].into();
+        Document::RollCall(RollCall { answers, ..RollCall::default() })
+    }
+
+    #[tokio::test]
+    async fn the_second_of_two_writes_on_one_version_loses_and_watchers_see_the_first() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = FileStore::new(dir.path().to_owned());
+        let mut changes = store.watch().unwrap();
+        let empty = changes.next().await.unwrap().unwrap();
+        assert_eq!(empty.document, Document::default());
+
+        store.write(&empty.version, &answered_by("a")).await.unwrap();
+        let late = store.write(&empty.version, &answered_by("b")).await;
+        assert!(matches!(late, Err(Error::Conflict)));
+        assert_eq!(changes.next().await.unwrap().unwrap().document, answered_by("a"));
+    }
+}

@@ -1,0 +1,72 @@
+//! The record as an annotation on a Lease. Nothing renews the Lease: it is only a small object
+//! that RBAC can grant by name, and that no kubelet watches.
+
+use futures::stream::{BoxStream, StreamExt};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_election::Document;
+use serde_json::json;
+
+use crate::{Error, Stored};
+
+const ANNOTATION: &str = "pgkeel.io/record";
+
+/// The name of the Lease that holds `cluster`'s record.
+pub fn lease_name(cluster: &str) -> String {
+    format!("{cluster}-pgkeel")
+}
+
+/// The document on a Lease. A new Lease holds an empty roll call.
+pub fn read_lease(lease: &Lease) -> Result<Stored, Error> {
+    let text = lease.annotations().get(ANNOTATION).map_or("", String::as_str);
+    Ok(Stored {
+        document: Document::decode(text)?,
+        version: lease.resource_version().unwrap_or_default(),
+    })
+}
+
+#[derive(Clone)]
+pub struct LeaseStore {
+    leases: Api<Lease>,
+    name: String,
+}
+
+impl LeaseStore {
+    pub fn new(client: Client, namespace: &str, cluster: &str) -> Self {
+        Self { leases: Api::namespaced(client, namespace), name: lease_name(cluster) }
+    }
+
+    pub(crate) async fn read(&self) -> Result<Stored, Error> {
+        read_lease(&self.leases.get(&self.name).await.map_err(error)?)
+    }
+
+    pub(crate) async fn write(&self, version: &str, document: &Document) -> Result<Stored, Error> {
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": version, "annotations": {ANNOTATION: document.encode()}},
+        }));
+        let params =
+            PatchParams { field_manager: Some("pgkeel-record".into()), ..Default::default() };
+        read_lease(&self.leases.patch(&self.name, &params, &patch).await.map_err(error)?)
+    }
+
+    pub(crate) async fn watch(&self) -> Result<BoxStream<'static, Result<Stored, Error>>, Error> {
+        // With no version, a watch begins with the current object, so no right to list is needed.
+        let params = WatchParams::default().fields(&format!("metadata.name={}", self.name));
+        let events = self.leases.watch(&params, "").await.map_err(error)?;
+        let changes = events.filter_map(async |event| match event {
+            Ok(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => Some(read_lease(&lease)),
+            Ok(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => None,
+            Ok(WatchEvent::Error(status)) => Some(Err(error(kube::Error::Api(status)))),
+            Err(cause) => Some(Err(error(cause))),
+        });
+        Ok(changes.boxed())
+    }
+}
+
+fn error(cause: kube::Error) -> Error {
+    match cause {
+        kube::Error::Api(status) if status.code == 409 => Error::Conflict,
+        cause => Error::Lease(Box::new(cause)),
+    }
+}

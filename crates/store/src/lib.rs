@@ -1,0 +1,72 @@
+//! The record's homes. Both offer the same three things: read, compare-and-swap, and watch.
+
+mod file;
+mod lease;
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use pgkeel_election::{Document, FormatError};
+
+pub use file::FileStore;
+pub use lease::{LeaseStore, lease_name, read_lease};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A document as it was read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    pub document: Document,
+    /// Opaque. A write succeeds only while the store is still at this version.
+    pub version: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the record changed meanwhile")]
+    Conflict,
+    #[error("the record's home did not answer in {TIMEOUT:?}")]
+    Timeout,
+    #[error("cannot use the record")]
+    Format(#[from] FormatError),
+    #[error("cannot reach the record's file")]
+    File(#[source] std::io::Error),
+    #[error("cannot reach the record's Lease")]
+    Lease(#[source] Box<kube::Error>),
+}
+
+#[derive(Clone)]
+pub enum Store {
+    File(FileStore),
+    Lease(LeaseStore),
+}
+
+impl Store {
+    pub async fn read(&self) -> Result<Stored, Error> {
+        match self {
+            Self::File(store) => in_time(store.read()).await,
+            Self::Lease(store) => in_time(store.read()).await,
+        }
+    }
+
+    /// Replaces the document if the store is still at `version`. After any error but
+    /// [`Error::Conflict`], the write may yet take effect.
+    pub async fn write(&self, version: &str, document: &Document) -> Result<Stored, Error> {
+        match self {
+            Self::File(store) => in_time(store.write(version, document)).await,
+            Self::Lease(store) => in_time(store.write(version, document)).await,
+        }
+    }
+
+    /// The document now and after each change, until the stream ends and must be opened again.
+    pub async fn watch(&self) -> Result<BoxStream<'static, Result<Stored, Error>>, Error> {
+        match self {
+            Self::File(store) => store.watch(),
+            Self::Lease(store) => in_time(store.watch()).await,
+        }
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(TIMEOUT, work).await.map_err(|_| Error::Timeout)?
+}
