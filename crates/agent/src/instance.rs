@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use pgkeel_bundle::Bundle;
 use pgkeel_election::{
-    Address, Data, Lsn, Name, Position, Postgres, Primary, Record, Route, decode_versioned,
+    Address, Data, Lsn, Name, Notes, Position, Postgres, Primary, Record, Route, decode_versioned,
 };
 use pgkeel_postgres::config::{Intent, Parameters};
 use pgkeel_postgres::postmaster::Postmaster;
@@ -44,8 +44,10 @@ pub struct State {
     pub bundle: Arc<Bundle>,
     /// The user's parameters that Postgres last accepted.
     pub parameters: Parameters,
-    /// The bundle's revision, once it is in effect.
-    pub revision: Option<String>,
+    /// The last parameters that Postgres ran on with no restart pending.
+    pub proven_parameters: Parameters,
+    /// What the running Postgres has made of the bundle. The problem is filled in from `problems`.
+    pub notes: Notes,
     pub problems: BTreeMap<Trouble, String>,
     pub leaving: bool,
     pub calm: bool,
@@ -70,6 +72,10 @@ pub struct State {
     /// How far a standby's WAL is known to reach.
     pub received: Option<Lsn>,
     pub senders: Vec<Sender>,
+    /// The running Postgres has answered a query.
+    pub has_answered: bool,
+    /// It has streamed since it started, so it is more than an old copy.
+    pub has_streamed: bool,
 }
 
 /// Where a problem came from, in the order of importance.
@@ -121,7 +127,8 @@ impl Instance {
         let state = State {
             bundle: Arc::new(bundle),
             parameters: volume.parameters(),
-            revision: None,
+            proven_parameters: volume.parameters(),
+            notes: Notes::default(),
             problems: BTreeMap::new(),
             leaving: false,
             calm: false,
@@ -140,6 +147,8 @@ impl Instance {
             unproven_rewind: false,
             received: None,
             senders: Vec::new(),
+            has_answered: false,
+            has_streamed: false,
         };
         let instance = Self {
             name: options.name,

@@ -3,7 +3,7 @@
 //! ```text
 //! observe/* ──> instance::State ──> steer (Elector::decide) ──> steps/*, the record, the volume
 //!                     │
-//!                     └──> serve (probes, status, route feed), service (`-rw`), upkeep
+//!                     └──> serve (probes, status, route feed), service (`-rw`), settings, upkeep
 //! ```
 //!
 //! Nothing that touches the volume runs on the deciding thread, so a stalled disk cannot stop a
@@ -15,6 +15,7 @@ mod observe;
 mod serve;
 mod server;
 mod service;
+mod settings;
 mod steer;
 mod steps;
 mod upkeep;
@@ -62,7 +63,7 @@ pub async fn run(mut options: Options) -> Result<()> {
     tokio::spawn(observe::postgres::watch(instance.clone()));
     tokio::spawn(observe::primary::watch(instance.clone()));
     tokio::spawn(observe::disk::watch(instance.clone()));
-    tokio::spawn(upkeep::follow_bundle(instance.clone()));
+    tokio::spawn(settings::follow_bundle(instance.clone()));
     tokio::spawn(upkeep::tend_postgres(instance.clone()));
     if let Some(service) = service {
         tokio::spawn(service.keep_pointed(instance.clone()));

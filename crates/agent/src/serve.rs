@@ -106,7 +106,7 @@ async fn answer(instance: Arc<Instance>, path: &str) -> Reply {
 fn takes_clients(state: &State) -> bool {
     match &state.postgres {
         Postgres::Stopped { .. } => false,
-        Postgres::Standby(standby) => standby.consistent,
+        Postgres::Standby(_) => state.has_streamed,
         Postgres::Primary(primary) => primary.admitting,
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
-use pgkeel_election::{Postgres, Shutdown};
+use pgkeel_election::{Notes, Postgres, Shutdown};
 use pgkeel_postgres::config::{Config, Intent};
 use pgkeel_postgres::control::standby_minimums;
 use pgkeel_postgres::postmaster::{self, Postmaster, StartAs};
 use tokio::time::{sleep, timeout};
 
-use crate::instance::{Instance, State};
+use crate::instance::{Instance, State, Trouble};
 
 /// For the postmaster to answer on its socket. It does so before any recovery.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
@@ -62,6 +62,7 @@ impl Instance {
             if state.postmaster.as_ref().is_some_and(|it| it.pid == postmaster.pid) {
                 tracing::warn!("Postgres exited: {why}");
                 state.fail(format!("Postgres exited: {why}"));
+                fall_back_if_unstartable(state, &why);
                 note_stopped(state, false);
             }
         });
@@ -134,10 +135,22 @@ impl Instance {
     }
 }
 
+/// Some parameters pass the check and still stop a start, such as a library that is not there.
+fn fall_back_if_unstartable(state: &mut State, why: &str) {
+    if !state.has_answered && state.failures > 1 && state.parameters != state.proven_parameters {
+        state.parameters = state.proven_parameters.clone();
+        let problem =
+            format!("the parameters were not applied: Postgres does not start with them: {why}");
+        state.problems.insert(Trouble::Parameters, problem);
+    }
+}
+
 fn note_stopped(state: &mut State, clean: bool) {
     state.postgres = Postgres::Stopped { clean };
     state.postmaster = None;
     state.intent = Intent::default();
     state.senders.clear();
+    state.notes = Notes::default();
+    (state.has_answered, state.has_streamed) = (false, false);
     state.generation += 1;
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
-use pgkeel_election::{Document, Elector, Observation, Plan, Record, Route, RouteState, Step};
+use pgkeel_election::{
+    Document, Elector, Notes, Observation, Plan, Record, Route, RouteState, Step,
+};
 use pgkeel_store::Error;
 use tokio::time::sleep;
 
@@ -71,8 +73,7 @@ fn decide(instance: &Instance, state: &State, elector: &mut Elector, busy: Optio
         primary_heard_at: state.primary_heard_at,
         busy,
         leaving: state.leaving,
-        problem: state.problems.values().next().map(String::as_str),
-        revision: state.revision.as_deref(),
+        notes: &Notes { problem: state.problems.values().next().cloned(), ..state.notes.clone() },
         entropy: pgkeel_link::random_u64(),
     })
 }

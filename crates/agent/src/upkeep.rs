@@ -1,19 +1,16 @@
-//! Work that no election waits for: new settings, roles, slots, and checkpoints for rewinds.
+//! Work that no election waits for: roles, slots, and checkpoints for rewinds.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pgkeel_bundle::Bundle;
 use pgkeel_election::{Activity, Names, Postgres, Upstream};
-use pgkeel_postgres::config;
 use pgkeel_postgres::session::Session;
-use tokio::time::sleep;
 
-use crate::instance::{Instance, State, Trouble, read_bundle};
+use crate::instance::{Instance, State, Trouble};
+use crate::settings;
 use crate::steps::open_primary;
 
-const BUNDLE_EVERY: Duration = Duration::from_millis(500);
 const TEND_EVERY: Duration = Duration::from_secs(5);
 
 /// The instances to keep slots for.
@@ -24,51 +21,21 @@ pub fn peers(state: &State, me: &str) -> Names {
     peers
 }
 
-pub async fn follow_bundle(instance: Arc<Instance>) {
-    let stamp = || std::fs::metadata(&instance.bundle_file).and_then(|it| it.modified()).ok();
-    let mut seen = None;
-    loop {
-        sleep(BUNDLE_EVERY).await;
-        if std::mem::replace(&mut seen, stamp()) == seen {
-            continue;
-        }
-        match read_bundle(&instance.bundle_file) {
-            Ok(bundle) if bundle != *instance.bundle() => instance.adopt(Arc::new(bundle)).await,
-            Ok(_) => {}
-            Err(cause) => tracing::warn!("keeping the old settings: {cause:#}"),
-        }
-    }
-}
-
-impl Instance {
-    /// Takes up a bundle, but for parameters that Postgres refuses.
-    pub async fn adopt(&self, bundle: Arc<Bundle>) {
-        let mut parameters = self.read(|state| state.parameters.clone());
-        let mut verdict = Ok(());
-        if let (Ok(runner), true) = (self.runner(), parameters != bundle.settings.parameters) {
-            verdict = config::check(runner, &self.run, &bundle.settings.parameters).await;
-            if verdict.is_ok() {
-                parameters = bundle.settings.parameters.clone();
-            }
-        }
-        self.report(Trouble::Parameters, verdict.context("the parameters were not applied"));
-        if let Err(cause) =
-            self.reload(|state| (state.bundle, state.parameters) = (bundle, parameters)).await
-        {
-            tracing::warn!("cannot reload Postgres: {cause:#}");
-        }
-    }
-}
-
 /// Runs whenever one of its reasons changes, and every few seconds besides.
 pub async fn tend_postgres(instance: Arc<Instance>) {
     let reasons = |state: &State| {
         let role = match &state.postgres {
             Postgres::Stopped { .. } => None,
-            Postgres::Standby(standby) => Some((false, standby.consistent)),
-            Postgres::Primary(primary) => Some((true, primary.vitals.is_some())),
+            Postgres::Standby(standby) => Some((false, standby.consistent, standby.streaming)),
+            Postgres::Primary(primary) => Some((true, primary.vitals.is_some(), false)),
         };
-        (role, state.bundle.revision.clone(), state.epoch(), is_anyone_rewinding(state))
+        (
+            role,
+            state.postmaster.as_ref().map(|it| it.pid),
+            state.bundle.revision.clone(),
+            state.epoch(),
+            is_anyone_rewinding(state),
+        )
     };
     let mut tender = Tender::default();
     loop {
@@ -86,7 +53,6 @@ struct Tender {
     session: Option<(Session, nix::unistd::Pid)>,
     /// The claim and the revision for which roles and databases were last set up.
     provisioned: Option<(pgkeel_election::Id, String)>,
-    saved_parameters: Option<config::Parameters>,
 }
 
 impl Tender {
@@ -119,9 +85,7 @@ impl Tender {
         } else {
             instance.report(Trouble::Provision, Ok(()));
         }
-        if instance.read(|state| state.revision.as_ref() != Some(&bundle.revision)) {
-            instance.update(|state| state.revision = Some(bundle.revision.clone()));
-        }
+        settings::note_applied(instance, session, &bundle.revision).await?;
 
         session.keep_slots(&instance.read(|state| peers(state, &instance.name))).await?;
         match &postgres {
@@ -138,14 +102,6 @@ impl Tender {
                 session.advance_slots(&positions).await?;
             }
             _ => {}
-        }
-
-        // Postgres runs on these, so they are what to fall back on after a restart.
-        let parameters = instance.read(|state| state.parameters.clone());
-        if self.saved_parameters.as_ref() != Some(&parameters) {
-            let to_save = parameters.clone();
-            instance.on_volume(move |volume| volume.save_parameters(to_save)).await?;
-            self.saved_parameters = Some(parameters);
         }
         Ok(())
     }

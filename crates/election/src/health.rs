@@ -34,7 +34,8 @@ pub fn health(stored: &Document, members: &Names, running: &Names, revision: &st
             (of_roll_call(call, members), problems.collect::<Vec<_>>())
         }
         Document::Record(record) => {
-            let problems = record.reports.iter().map(|(name, report)| (name, &report.problem));
+            let problems =
+                record.reports.iter().map(|(name, report)| (name, &report.notes.problem));
             (of_record(record, members, running, revision), problems.collect())
         }
     };
@@ -103,7 +104,7 @@ fn of_record(record: &Record, members: &Names, running: &Names, revision: &str) 
         }
         return Health::down("WaitingForStandbys", message);
     }
-    let applied = |name: &str| record.report(name).and_then(|it| it.revision.as_deref());
+    let applied = |name: &str| record.report(name).and_then(|it| it.notes.revision.as_deref());
     if !record.is_serving() || applied(primary).is_none() {
         return Health::down("Starting", format!("{primary} is starting as the primary."));
     }

@@ -28,8 +28,10 @@ pub use observation::{Data, Link, Observation, Postgres, Primary, Standby, Vital
 pub use plan::{OldData, Plan, Shutdown, Step, Upstream};
 pub use position::{Fork, History, Lsn, Position};
 pub use quorum::{Change, Durability, Quorum, SyncRule};
-pub use record::{Activity, Claim, Record, Report, Switchover};
-pub use request::{Refusal, force_failover, request_switchover, what_force_may_lose};
+pub use record::{Activity, Claim, Notes, Record, Report, Restart, Switchover};
+pub use request::{
+    Refusal, force_failover, request_restart, request_switchover, what_force_may_lose,
+};
 pub use roll_call::{Answer, RollCall};
 pub use route::{Address, Route, RouteState};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Document, Durability, History, Id, Lsn, Name, Names, Position, Record, Step, SyncRule,
+    Document, Durability, History, Id, Lsn, Name, Names, Notes, Position, Record, Step, SyncRule,
 };
 
 /// One instance's view at one moment. Times count from the agent's start, on its own clock, and
@@ -33,8 +33,7 @@ pub struct Observation<'a> {
     /// The agent has been told to end.
     pub leaving: bool,
     /// Passed on in the instance's report.
-    pub problem: Option<&'a str>,
-    pub revision: Option<&'a str>,
+    pub notes: &'a Notes,
     /// Fresh random bits.
     pub entropy: u64,
 }

@@ -49,6 +49,7 @@ pub struct Record {
     /// The standbys past the lag limit, as the primary last saw them. Kept under `Async` only.
     pub behind: Names,
     pub switchover: Option<Switchover>,
+    pub restart: Option<Restart>,
     pub reports: BTreeMap<Name, Report>,
     #[serde(flatten)]
     pub unknown: Unknown,
@@ -93,10 +94,25 @@ pub struct Report {
     pub warm: bool,
     /// The claimant has not answered, or has made no progress, for too long.
     pub suspects: bool,
+    pub notes: Notes,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// What an instance tells the operator and people. No election depends on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Notes {
     /// What a person has to mend.
     pub problem: Option<String>,
-    /// The revision of the settings that the instance has applied.
+    /// The revision of the settings that the running Postgres has read.
     pub revision: Option<String>,
+    /// The settings of that revision that take effect only at a restart.
+    pub pending_restart: Vec<String>,
+    /// One of those lowers a limit that standbys must match, so the primary has to go first.
+    pub lowers_limit: bool,
+    /// Postgres's major version.
+    pub major: Option<u32>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -126,6 +142,15 @@ pub enum Activity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Switchover {
     pub to: Name,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// A request that one instance restart its Postgres, keeping its role.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    pub id: Id,
+    pub instance: Name,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -175,7 +200,7 @@ impl Record {
     }
 
     /// The standbys that could take over in a switchover.
-    pub(crate) fn successors(&self) -> Names {
+    pub fn successors(&self) -> Names {
         let following = self.who(|report| report.activity == Activity::Following);
         &(&following & &self.streaming) & &self.voters()
     }
@@ -186,6 +211,7 @@ impl Record {
         self.failed_epochs = self.failed_epochs.saturating_add(1);
         self.successor = successor;
         self.switchover = None;
+        self.restart = None;
         self.streaming.clear();
     }
 

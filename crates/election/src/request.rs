@@ -1,7 +1,7 @@
-//! What a person can ask of the record: a switchover, or a failover without proof.
+//! What people and the operator can ask of the record.
 
 use crate::health::list;
-use crate::{Document, Durability, Name, Names, Quorum, Record, Switchover, Unknown};
+use crate::{Document, Durability, Id, Name, Names, Quorum, Record, Restart, Switchover, Unknown};
 
 /// Keeps a record that is rebuilt by force ahead of every copy that was not heard.
 const LEAP: u32 = 64;
@@ -35,6 +35,12 @@ pub fn request_switchover(stored: &Document, to: Option<&str>) -> Result<Record,
     }?;
     let switchover = Some(Switchover { to, unknown: Unknown::new() });
     Ok(Record { serial: record.serial.saturating_add(1), switchover, ..record.clone() })
+}
+
+/// The record with `instance` asked to restart its Postgres in place.
+pub fn request_restart(record: &Record, instance: &str, id: Id) -> Record {
+    let restart = Some(Restart { id, instance: instance.to_owned(), unknown: Unknown::new() });
+    Record { serial: record.serial.saturating_add(1), restart, ..record.clone() }
 }
 
 /// The record with `to` as the only voter of a new epoch. The others join again as they return.

@@ -101,6 +101,7 @@ impl Record {
             streaming: Names::new(),
             behind: Names::new(),
             switchover: None,
+            restart: None,
             reports: BTreeMap::new(),
             unknown: Unknown::new(),
         }

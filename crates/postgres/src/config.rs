@@ -138,8 +138,7 @@ impl Config<'_> {
             set("primary_slot_name", &slots::name(self.instance));
         }
         for (name, minimum) in &self.intent.minimums {
-            let asked = all.get(*name).map_or_else(|| built_in(name), |it| it.trim().parse().ok());
-            if asked.is_some_and(|asked| asked < *minimum) {
+            if asked_limit(self.parameters, name).is_some_and(|asked| asked < *minimum) {
                 all.insert((*name).to_owned(), minimum.to_string());
             }
         }
@@ -223,13 +222,18 @@ fn stream_key(upstream: &Upstream) -> String {
     format!("{STREAM_KEY}{}.key", upstream.claim)
 }
 
-fn built_in(name: &str) -> Option<u64> {
-    match name {
-        "max_connections" => Some(100),
-        "max_worker_processes" => Some(8),
-        "max_locks_per_transaction" => Some(64),
-        _ => Some(0),
-    }
+/// The value asked for `name`, if it is one of the limits that a standby must match.
+pub fn asked_limit(parameters: &Parameters, name: &str) -> Option<u64> {
+    let default = match name {
+        "max_connections" => 100,
+        "max_worker_processes" => 8,
+        "max_wal_senders" => 32,
+        "max_prepared_transactions" => 0,
+        "max_locks_per_transaction" => 64,
+        _ => return None,
+    };
+    let asked = parameters.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name));
+    asked.map_or(Some(default), |(_, value)| value.trim().parse().ok())
 }
 
 fn lines(parameters: &Parameters) -> String {

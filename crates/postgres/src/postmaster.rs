@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, PipeReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
@@ -95,12 +95,17 @@ impl Postmaster {
         let (tell_ended, ended) = watch::channel(None);
         let (pid, runner) = (child.pid, runner.clone());
         tokio::spawn(async move {
-            let status =
-                child.wait().await.map_or_else(|cause| cause.to_string(), |it| it.to_string());
+            let status = child.wait().await;
             // Its backends may outlive it, and go on writing.
             while runner.end_all().await.is_err() {}
             let complaint = timeout(Duration::from_millis(50), complaint).await;
-            tell_ended.send(Some(complaint.ok().and_then(Result::ok).flatten().unwrap_or(status)))
+            let complaint = complaint.ok().and_then(Result::ok).flatten();
+            tell_ended.send(Some(match status {
+                Ok(status) => {
+                    complaint.filter(|_| status.code().is_some()).unwrap_or(status.to_string())
+                }
+                Err(cause) => cause.to_string(),
+            }))
         });
         Ok(Self { pid, socket: run.join(format!(".s.PGSQL.{port}")), ended })
     }
@@ -135,10 +140,11 @@ fn relay_log(log: PipeReader) -> Option<String> {
         .is_ok_and(|count| count > 0)
     {
         std::io::stderr().write_all(&line).ok();
-        complaint = complaint_in(&String::from_utf8_lossy(&line)).or(complaint);
+        let text = String::from_utf8_lossy(&line);
+        complaint = complaint_in(&text).map(|said| (said, Instant::now())).or(complaint);
         line.clear();
     }
-    complaint
+    complaint.filter(|(_, at)| at.elapsed() < Duration::from_secs(1)).map(|(said, _)| said)
 }
 
 fn complaint_in(line: &str) -> Option<String> {

@@ -1,5 +1,6 @@
 //! The agent's own SQL session, over the private socket.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -99,6 +100,16 @@ impl Session {
 
     pub async fn standby_names(&self) -> Result<String> {
         Ok(self.row("SELECT current_setting('synchronous_standby_names')").await?.try_get(0)?)
+    }
+
+    /// The settings that have changed in the files and need a restart, with their running values.
+    pub async fn pending_restart(&self) -> Result<BTreeMap<String, String>> {
+        let rows = self.rows("SELECT name, setting FROM pg_settings WHERE pending_restart").await?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+
+    pub async fn is_replay_paused(&self) -> Result<bool> {
+        Ok(self.row("SELECT pg_is_wal_replay_paused()").await?.try_get(0)?)
     }
 
     /// Ends every session but the agent's own.

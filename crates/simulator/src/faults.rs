@@ -3,7 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use pgkeel_election::{Document, Durability, Wanted, force_failover, request_switchover};
+use pgkeel_election::{
+    Document, Durability, Id, Wanted, force_failover, request_restart, request_switchover,
+};
 
 use crate::instance::{Instance, name_of};
 use crate::judge::{Guarantee, Violation};
@@ -32,11 +34,12 @@ enum Fault {
     Scale,
     ChangeDurability,
     Switchover,
+    Restart,
 }
 
 use Fault::*;
 
-const FAULTS: [Fault; 20] = [
+const FAULTS: [Fault; 21] = [
     KillPod,
     KillAllPods,
     KillPostgres,
@@ -57,6 +60,7 @@ const FAULTS: [Fault; 20] = [
     Scale,
     ChangeDurability,
     Switchover,
+    Restart,
 ];
 
 /// One run's cluster and weather. Each run uses only some kinds of fault, because a few kinds
@@ -143,6 +147,12 @@ impl Scenario {
                 world.wanted = Rc::new(Wanted { durability, ..Wanted::clone(&world.wanted) });
                 if durability == Durability::Async {
                     world.judge.start_over(None);
+                }
+            }
+            Restart => {
+                if let Some(record) = world.store.current().record() {
+                    let asked = request_restart(record, &name_of(n), Id(world.rng.u64(..)));
+                    world.store.replace(asked.into());
                 }
             }
             Switchover => {

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use pgkeel_election::{Document, Elector, Name, Observation, Plan, Record, Report, Step, Wanted};
+use pgkeel_election::{
+    Document, Elector, Name, Notes, Observation, Plan, Record, Report, Step, Wanted,
+};
 
 use crate::Sabotage;
 use crate::server::Server;
@@ -87,8 +89,7 @@ impl Instance {
             primary_heard_at: agent.primary_heard_at,
             busy: agent.step.as_ref().map(|(step, _)| step),
             leaving: agent.leaving,
-            problem: None,
-            revision: Some(""),
+            notes: &Notes { revision: Some(String::new()), ..Notes::default() },
             entropy,
         }))
     }

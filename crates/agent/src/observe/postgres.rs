@@ -74,7 +74,9 @@ impl Sampler {
                 (standby.consistent, standby.replayed) = (true, replayed);
                 standby.streaming = streaming && standby.upstream.is_some();
                 state.received = state.received.max(Some(received.max(replayed)));
+                state.has_answered = true;
                 if standby.streaming {
+                    state.has_streamed = true;
                     forgive(state);
                 }
             }),
@@ -95,6 +97,7 @@ impl Sampler {
                     let Some(primary) = state.primary_mut().filter(|_| is_current) else { return };
                     primary.vitals = Some(vitals);
                     state.senders = senders;
+                    state.has_answered = true;
                     forgive(state);
                 });
             }

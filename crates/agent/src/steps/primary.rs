@@ -13,6 +13,7 @@ use crate::instance::Instance;
 
 /// The checkpoint before a switchover only shortens the pause, so the switchover need not wait it out.
 const DRAIN_LIMIT: Duration = Duration::from_secs(20);
+const LEAVING_DRAIN_LIMIT: Duration = Duration::from_secs(1);
 
 pub fn gated(claim: Id, rule: &SyncRule) -> Postgres {
     let rule = rule.clone();
@@ -60,7 +61,9 @@ pub async fn admit(instance: &Arc<Instance>) -> Result<()> {
 }
 
 pub async fn drain(instance: &Arc<Instance>) -> Result<()> {
-    timeout(DRAIN_LIMIT, async { instance.session().await?.checkpoint().await }).await.ok();
+    let limit =
+        if instance.read(|state| state.leaving) { LEAVING_DRAIN_LIMIT } else { DRAIN_LIMIT };
+    timeout(limit, async { instance.session().await?.checkpoint().await }).await.ok();
     set(instance, |primary| primary.drained = true);
     Ok(())
 }

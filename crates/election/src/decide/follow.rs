@@ -98,6 +98,8 @@ fn keep_following(turn: &mut Turn, memory: &mut EpochMemory, standby: &Standby) 
     memory.follower.starved = standby.starved;
     if standby.starved {
         turn.stop(Shutdown::Immediate);
+    } else if turn.owes_restart {
+        turn.stop(Shutdown::Fast);
     } else if standby.consistent && matches!(turn.seen.data, Data::Joining { .. }) {
         turn.step = Some(Step::Accept);
     }

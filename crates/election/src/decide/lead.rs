@@ -7,6 +7,8 @@ use crate::{Activity, Lsn, Name, Postgres, Primary, Shutdown, Step, SyncRule, Vi
 
 /// How long a stopped primary tries to yield before it restarts without the record.
 const YIELD_FOR: Duration = Duration::from_secs(1);
+/// After SIGTERM, a mesh may leave the pod only five seconds of network.
+const HAND_OVER_WITHIN: Duration = Duration::from_secs(3);
 /// How often a long replay is mentioned in the record.
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
@@ -19,6 +21,7 @@ pub(super) struct Memory {
     /// How often Postgres has been started since it last admitted clients.
     starts: u32,
     isolated: Since,
+    leaving: Since,
     peers: resize::Peers,
 }
 
@@ -117,8 +120,8 @@ fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
     if primary.stalled && others_can_elect(turn) {
         return turn.next.raise_epoch(None);
     }
-    if memory.successor.is_some() {
-        return hand_over(turn, primary);
+    if memory.successor.is_some() || turn.owes_restart {
+        return wind_down(turn, memory, primary);
     }
     let Some(vitals) = &primary.vitals else { return };
     if turn.record.claim.history.is_none() {
@@ -144,7 +147,7 @@ fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
         turn.calm = !isolated && turn.record.change.is_none();
         memory.successor = choose_successor(turn, vitals);
         if memory.successor.is_some() {
-            hand_over(turn, primary);
+            wind_down(turn, memory, primary);
         }
     } else if replicated && !isolated {
         turn.next.served = true;
@@ -192,7 +195,15 @@ fn choose_successor(turn: &mut Turn, vitals: &Vitals) -> Option<Name> {
     fit.into_iter().rev().max_by_key(|name| vitals.links.get(name).map(|link| link.flushed))
 }
 
-fn hand_over(turn: &mut Turn, primary: &Primary) {
+/// Stops cleanly, so that the standbys get all WAL.
+fn wind_down(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
     turn.report.activity = Activity::Draining;
-    turn.step = Some(if primary.drained { Step::Stop(Shutdown::Fast) } else { Step::Drain });
+    let leaving_for = memory.leaving.track(turn.seen.leaving, turn.seen.now);
+    // The standbys have every acknowledged commit anyway, so a clean stop only saves a rewind.
+    let out_of_time = leaving_for >= HAND_OVER_WITHIN && primary.rule.acks > 0;
+    turn.step = Some(match primary.drained {
+        _ if out_of_time => Step::Stop(Shutdown::Immediate),
+        true => Step::Stop(Shutdown::Fast),
+        false => Step::Drain,
+    });
 }

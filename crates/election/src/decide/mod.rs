@@ -16,7 +16,8 @@ mod vote;
 use std::time::Duration;
 
 use crate::{
-    Activity, Data, Document, Id, Observation, Plan, Postgres, Record, Report, Shutdown, Step,
+    Activity, Data, Document, Id, Notes, Observation, Plan, Postgres, Record, Report, Shutdown,
+    Step,
 };
 use learn::Learned;
 
@@ -41,6 +42,8 @@ struct EpochMemory {
     fresh_id: Option<Id>,
     /// This run made the claim in force, and has not yet promoted or run `initdb` on it.
     claim_unused: bool,
+    /// The restart request for which Postgres has been stopped.
+    restarted_for: Option<Id>,
     follower: follow::Memory,
     leader: lead::Memory,
 }
@@ -59,6 +62,8 @@ struct Turn<'a> {
     durable: bool,
     /// For how long Postgres has been stopped.
     stopped_for: Duration,
+    /// A restart has been asked for, and Postgres has yet to stop.
+    owes_restart: bool,
     /// The record as this instance would have it.
     next: Record,
     report: Report,
@@ -100,6 +105,7 @@ impl Elector {
     fn take_turn(&mut self, seen: &Observation, stopped_for: Duration, writable: bool) -> Plan {
         let Some(record) = &self.known else { return Plan::default() };
         let mut turn = Turn::begin(seen, record, stopped_for);
+        turn.note_restart(&mut self.epoch);
         match record.current_claim() {
             _ if matches!(seen.data, Data::Foreign { .. }) => turn.stop(Shutdown::Immediate),
             None => vote::decide(&mut turn, &mut self.epoch),
@@ -112,19 +118,31 @@ impl Elector {
 
 impl<'a> Turn<'a> {
     fn begin(seen: &'a Observation<'a>, record: &'a Record, stopped_for: Duration) -> Self {
-        let foreign = if let Data::Foreign { why } = seen.data { Some(why.as_str()) } else { None };
+        let mut notes = seen.notes.clone();
+        if let Data::Foreign { why } = seen.data {
+            notes.problem = Some(why.clone());
+        }
         let report = Report {
             epoch: record.epoch,
             quorum_version: seen.saved.map_or(0, |saved| saved.quorum_version),
             data: seen.data.id(),
             whole: seen.data.whole().is_some(),
-            problem: foreign.or(seen.problem).map(str::to_owned),
-            revision: seen.revision.map(str::to_owned),
+            notes,
             ..Report::default()
         };
         let durable = seen.saved.is_some_and(|saved| saved.has_same_terms(record));
         let next = record.clone();
-        Self { seen, record, durable, stopped_for, next, report, step: None, calm: false }
+        Self {
+            seen,
+            record,
+            durable,
+            stopped_for,
+            owes_restart: false,
+            next,
+            report,
+            step: None,
+            calm: false,
+        }
     }
 
     fn finish(mut self, writable: bool) -> Plan {
@@ -179,6 +197,19 @@ impl<'a> Turn<'a> {
         false
     }
 
+    /// Takes a restart request off the record once Postgres has stopped; it starts again as usual.
+    fn note_restart(&mut self, memory: &mut EpochMemory) {
+        let own = self.record.restart.as_ref().filter(|it| it.instance == self.seen.me);
+        let Some(request) = own else { return };
+        if self.is_stopped() {
+            memory.restarted_for = Some(request.id);
+        }
+        self.owes_restart = memory.restarted_for != Some(request.id);
+        if !self.owes_restart {
+            self.next.restart = None;
+        }
+    }
+
     /// Starts a cluster that never served over, with this instance as its founder.
     fn found_again(&mut self, memory: &mut EpochMemory) {
         let (seen, epoch) = (self.seen, self.record.epoch.saturating_add(1));
@@ -211,7 +242,8 @@ fn stop_and_disown(seen: &Observation) -> Option<Step> {
 fn stand_by(seen: &Observation, record: &Record) -> Plan {
     let problem = "the volume holds another cluster's data, which was left untouched; \
                    give this instance an empty volume";
-    let report = Report { epoch: record.epoch, problem: Some(problem.into()), ..Report::default() };
+    let notes = Notes { problem: Some(problem.into()), ..Notes::default() };
+    let report = Report { epoch: record.epoch, notes, ..Report::default() };
     let mut next = record.clone();
     let said = next.reports.insert(seen.me.to_owned(), report.clone()) == Some(report);
     next.serial = next.serial.saturating_add(1);

@@ -133,7 +133,10 @@ impl World {
         primary.server.primary().is_some_and(|it| it.rule == rule && !it.drained)
             && self.members().all(|it| in_step(it) && accepted(it))
             && self.writes.is_empty()
-            && stored.record().is_some_and(|it| it.switchover.is_none())
+            && stored.record().is_some_and(|it| {
+                it.switchover.is_none()
+                    && it.restart.as_ref().is_none_or(|it| !members.contains(&it.instance))
+            })
             && health(stored, members, members, "").ready
     }
 
