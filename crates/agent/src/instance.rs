@@ -81,7 +81,8 @@ pub struct State {
 /// Where a problem came from, in the order of importance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
-    Disk,
+    Read,
+    Save,
     Step,
     Parameters,
     Provision,
@@ -126,8 +127,8 @@ impl Instance {
 
         let state = State {
             bundle: Arc::new(bundle),
-            parameters: volume.parameters(),
-            proven_parameters: volume.parameters(),
+            parameters: volume.parameters()?,
+            proven_parameters: volume.parameters()?,
             notes: Notes::default(),
             problems: BTreeMap::new(),
             leaving: false,
@@ -135,9 +136,9 @@ impl Instance {
             stored: None,
             store_heard_at: None,
             known: None,
-            saved: volume.record(),
+            saved: volume.record()?,
             primary_heard_at: Duration::ZERO,
-            data: volume.inspect(),
+            data: volume.inspect()?,
             wal_end: None,
             intent: Intent::default(),
             postgres: Postgres::Stopped { clean: volume.was_shut_down() },
@@ -245,7 +246,7 @@ impl Instance {
         let (turn, instance) = (self.changing_data.clone().lock_owned().await, self.clone());
         self.on_volume(move |volume| {
             let done = work(volume);
-            let data = volume.inspect();
+            let data = volume.inspect()?;
             if instance.read(|state| state.data != data) {
                 instance.update(|state| {
                     state.wal_end = state.wal_end.filter(|_| state.data.id() == data.id());

@@ -64,6 +64,8 @@ pub async fn run(mut options: Options) -> Result<()> {
     tokio::spawn(observe::primary::watch(instance.clone()));
     tokio::spawn(observe::disk::watch(instance.clone()));
     tokio::spawn(settings::follow_bundle(instance.clone()));
+    tokio::spawn(upkeep::clear_the_way(instance.clone()));
+    tokio::spawn(observe::postgres::end_if_hung(instance.clone()));
     tokio::spawn(upkeep::tend_postgres(instance.clone()));
     if let Some(service) = service {
         tokio::spawn(service.keep_pointed(instance.clone()));

@@ -12,6 +12,7 @@ use hyper::body::Frame;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pgkeel_election::{Lsn, Name, Postgres};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
@@ -21,9 +22,10 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::instance::{Instance, State};
 
-const MAX_CONNECTIONS: usize = 4096;
-/// Fewer, so that proxies can never crowd out the kubelet.
-static FEEDS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS - 256);
+const MAX_CONNECTIONS: u64 = 8192;
+/// Descriptors that clients may never use up, and connections that proxies may never use up.
+const RESERVE: u64 = 128;
+static FEEDS: Semaphore = Semaphore::const_new(0);
 const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 /// The route is repeated this often, so that a proxy can tell a quiet feed from a dead one.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -56,7 +58,9 @@ pub async fn bind(instance: &Instance) -> Result<TcpListener> {
 }
 
 pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = most_descriptors().saturating_sub(RESERVE).clamp(RESERVE, MAX_CONNECTIONS);
+    let places = Arc::new(Semaphore::new(connections as usize));
+    FEEDS.add_permits((connections - RESERVE) as usize);
     let mut tls: Option<(String, TlsAcceptor)> = None;
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -77,6 +81,13 @@ pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
             tokio::spawn(async move { (served.await, place) });
         }
     }
+}
+
+/// Raises the limit on open files as far as is useful, and returns it.
+fn most_descriptors() -> u64 {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    let raised = soft.max(hard.min(MAX_CONNECTIONS + RESERVE));
+    setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
 }
 
 async fn serve_one(instance: Arc<Instance>, tls: TlsAcceptor, stream: TcpStream) -> Result<()> {

@@ -58,8 +58,10 @@ impl PrimaryService {
     /// Corrects the Service now, and again if it is recreated or a deposed primary's write lands.
     async fn watch(&self, instance: &Instance, claim: Id) -> Result<()> {
         let name = format!("{}-rw", self.cluster);
-        let params =
-            WatchParams::default().fields(&format!("metadata.name={name}")).timeout(WATCH_SECONDS);
+        let params = WatchParams::default()
+            .fields(&format!("metadata.name={name}"))
+            .timeout(WATCH_SECONDS)
+            .disable_bookmarks();
         let mut events = timeout(REQUEST_LIMIT, self.services.watch(&params, "")).await??.boxed();
         let wanted = primary_selector(&self.cluster, &instance.name);
         while let Some(event) = events.next().await {

@@ -122,7 +122,7 @@ async fn save(instance: Arc<Instance>, record: Record) {
         instance.on_volume(move |volume| volume.save_record(&record).map(|()| record)).await;
     let failed = saved.is_err();
     instance.report(
-        Trouble::Disk,
+        Trouble::Save,
         saved.map(|record| instance.update(|state| state.saved = Some(record))),
     );
     if failed {

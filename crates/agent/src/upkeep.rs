@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pgkeel_election::{Activity, Names, Postgres, Upstream};
+use pgkeel_election::{Activity, Lsn, Names, Postgres, Upstream};
 use pgkeel_postgres::session::Session;
 
 use crate::instance::{Instance, State, Trouble};
 use crate::settings;
 use crate::steps::open_primary;
 
+const READERS_GRACE: Duration = Duration::from_millis(300);
 const TEND_EVERY: Duration = Duration::from_secs(5);
 
 /// The instances to keep slots for.
@@ -48,8 +49,28 @@ pub async fn tend_postgres(instance: Arc<Instance>) {
     }
 }
 
+/// A standby streams again only once it has replayed what it has. While the new primary's gate
+/// waits for it, no reader may hold that up.
+pub async fn clear_the_way(instance: Arc<Instance>) {
+    let is_awaited = |state: &State| {
+        let is_behind = matches!(&state.postgres, Postgres::Standby(it) if it.upstream.is_some() && it.consistent && !it.streaming);
+        is_behind && state.known.as_ref().is_some_and(|record| !record.is_serving())
+    };
+    loop {
+        instance.until(is_awaited).await;
+        instance.pause(READERS_GRACE, true, is_awaited).await;
+        if instance.read(is_awaited)
+            && let Ok(session) = instance.session().await
+        {
+            session.unblock_replay().await.ok();
+        }
+    }
+}
+
 #[derive(Default)]
 struct Tender {
+    /// Where the standby stood when it last seemed to need WAL that is gone.
+    starving: Option<(Lsn, Duration)>,
     session: Option<(Session, nix::unistd::Pid)>,
     /// The claim and the revision for which roles and databases were last set up.
     provisioned: Option<(pgkeel_election::Id, String)>,
@@ -68,7 +89,7 @@ impl Tender {
         if let Postgres::Standby(standby) = &postgres
             && !standby.streaming
         {
-            check_starvation(instance).await.ok();
+            check_starvation(instance, &mut self.starving).await.ok();
         }
         let (session, _) = match self.session.take().filter(|(_, of)| *of == pid) {
             Some(open) => self.session.insert(open),
@@ -107,15 +128,24 @@ impl Tender {
     }
 }
 
-/// Notes if the primary no longer has the WAL that comes next.
-async fn check_starvation(instance: &Instance) -> Result<()> {
+/// Notes if the primary no longer has the WAL that comes next. That costs the standby its data, so
+/// it must have had time to try, and have got no further.
+async fn check_starvation(
+    instance: &Instance,
+    starving: &mut Option<(Lsn, Duration)>,
+) -> Result<()> {
     let upstream = upstream(instance)?;
     let oldest = open_primary(instance, &upstream).await?.oldest_wal().await?;
+    let stuck_at = instance.read(|state| state.received).filter(|end| *end < oldest);
+    let since = starving
+        .filter(|(at, _)| Some(*at) == stuck_at)
+        .map_or(instance.clock.now(), |(_, since)| since);
+    *starving = stuck_at.map(|at| (at, since));
     instance.update(|state| {
         if let Postgres::Standby(standby) = &mut state.postgres
             && standby.upstream == Some(upstream.claim)
         {
-            standby.starved = !standby.streaming && state.received.is_some_and(|end| end < oldest);
+            standby.starved = !standby.streaming && instance.clock.since(since) >= TEND_EVERY;
         }
     });
     Ok(())

@@ -10,7 +10,7 @@
 //! ```
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -70,45 +70,44 @@ impl Volume {
         self.root.join("incoming")
     }
 
-    /// What the volume holds now.
-    pub fn inspect(&self) -> Data {
-        self.judge().unwrap_or_else(|why| Data::Foreign { why })
-    }
-
-    fn judge(&self) -> Result<Data, String> {
-        let major = self.major.clone()?;
-        let untouched = |what: String| format!("{what}, and was left untouched");
-        let unreadable =
-            |file, cause| untouched(format!("the volume's {file} is unreadable ({cause})"));
-        if let Err(cause @ FormatError::Newer(_)) = self.load::<Record>(RECORD) {
-            return Err(unreadable(RECORD, cause));
+    /// What the volume holds now. A read that fails says nothing about the data.
+    pub fn inspect(&self) -> Result<Data> {
+        let foreign =
+            |what: String| Ok(Data::Foreign { why: format!("{what}, and was left untouched") });
+        let major = match &self.major {
+            Ok(major) => major.to_string(),
+            Err(why) => return Ok(Data::Foreign { why: why.clone() }),
+        };
+        if let Some(Err(cause @ FormatError::Newer(_))) = self.load::<Record>(RECORD)? {
+            return foreign(format!("the volume's {RECORD} is unreadable ({cause})"));
         }
-        let marker = self.load::<Marker>(MARKER).map_err(|cause| unreadable(MARKER, cause))?;
-        if let Some(other) = marker.as_ref().map(|it| &it.cluster).filter(|it| **it != self.cluster)
-        {
-            return Err(untouched(format!("the volume belongs to the cluster {other:?}")));
-        }
-        let not_ours =
-            || untouched("the volume holds Postgres data that this cluster did not make".into());
-        if major_version(&self.root).is_some() {
-            return Err(not_ours());
-        }
-        match fs::read_dir(self.data()).map(|mut entries| entries.next().is_some()) {
-            Ok(true) => {}
-            Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                return Err(format!("cannot read {}: {cause}", self.data().display()));
+        let marker = match self.load::<Marker>(MARKER)?.transpose() {
+            Err(cause) => return foreign(format!("the volume's {MARKER} is unreadable ({cause})")),
+            Ok(Some(other)) if other.cluster != self.cluster => {
+                return foreign(format!("the volume belongs to the cluster {:?}", other.cluster));
             }
-            _ => return Ok(Data::Empty),
+            Ok(marker) => marker,
+        };
+        let not_ours =
+            || foreign("the volume holds Postgres data that this cluster did not make".into());
+        if major_version(&self.root).is_some() {
+            return not_ours();
         }
-        if let Some(found) = major_version(&self.data()).filter(|found| *found != major.to_string())
-        {
-            let what = format!("the volume holds Postgres {found}'s data, not Postgres {major}'s");
-            return Err(untouched(what) + &format!("; run Postgres {found}"));
+        let entries = unless_missing(fs::read_dir(self.data()));
+        let entries = entries.with_context(|| format!("cannot read {}", self.data().display()))?;
+        if entries.and_then(|mut entries| entries.next()).is_none() {
+            return Ok(Data::Empty);
         }
-        match (marker, self.system_id(&self.data())) {
-            (_, None) | (Some(Marker { data: Data::Unusable, .. }), _) => Ok(Data::Unusable),
+        if let Some(found) = major_version(&self.data()).filter(|found| *found != major) {
+            return foreign(format!("the volume needs Postgres {found}, not {major}"));
+        }
+        match (marker, system_id(&self.data())?) {
+            (Some(Marker { data: data @ (Data::Unusable | Data::Rewinding { .. }), .. }), _) => {
+                Ok(data)
+            }
+            (_, None) => Ok(Data::Unusable),
             (Some(marker), found) if marker.system_id == found => Ok(marker.data),
-            _ => Err(not_ours()),
+            _ => not_ours(),
         }
     }
 
@@ -124,7 +123,7 @@ impl Volume {
     /// Empties the data directory's place, and `incoming`.
     pub fn clear(&self, old: OldData) -> Result<()> {
         remove_tree(&self.incoming())?;
-        if self.inspect() == Data::Empty {
+        if self.inspect()? == Data::Empty {
             return remove_tree(&self.data());
         }
         let to = match old {
@@ -163,10 +162,11 @@ impl Volume {
     }
 
     /// The saved record, unless the volume is another cluster's.
-    pub fn record(&self) -> Option<Record> {
-        let marker = self.load::<Marker>(MARKER).ok()?;
-        let is_ours = marker.is_none_or(|marker| marker.cluster == self.cluster);
-        self.load(RECORD).ok().flatten().filter(|_| is_ours)
+    pub fn record(&self) -> Result<Option<Record>> {
+        let is_ours = self
+            .load::<Marker>(MARKER)?
+            .is_none_or(|it| it.is_ok_and(|it| it.cluster == self.cluster));
+        Ok(self.load(RECORD)?.and_then(Result::ok).filter(|_| is_ours))
     }
 
     pub fn has_record(&self) -> bool {
@@ -177,8 +177,12 @@ impl Volume {
         self.save(RECORD, record)
     }
 
-    pub fn parameters(&self) -> Parameters {
-        self.load::<Accepted>(PARAMETERS).ok().flatten().map(|it| it.parameters).unwrap_or_default()
+    pub fn parameters(&self) -> Result<Parameters> {
+        Ok(self
+            .load::<Accepted>(PARAMETERS)?
+            .and_then(Result::ok)
+            .map(|it| it.parameters)
+            .unwrap_or_default())
     }
 
     pub fn save_parameters(&self, parameters: Parameters) -> Result<()> {
@@ -196,12 +200,8 @@ impl Volume {
     fn mark_as(&self, dir: &Path, data: Data) -> Result<()> {
         self.save(
             MARKER,
-            &Marker { cluster: self.cluster.clone(), system_id: self.system_id(dir), data },
+            &Marker { cluster: self.cluster.clone(), system_id: system_id(dir)?, data },
         )
-    }
-
-    fn system_id(&self, dir: &Path) -> Option<String> {
-        Control::read(dir).ok().map(|control| control.system_id.to_string())
     }
 
     fn place_aside(&self, what: &str) -> Result<PathBuf> {
@@ -217,12 +217,11 @@ impl Volume {
         self.root.join(OWN_DIR).join(file)
     }
 
-    fn load<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, FormatError> {
-        match fs::read_to_string(self.own(file)) {
-            Ok(text) => decode_versioned(&text).map(Some),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(serde_json::Error::io(cause).into()),
-        }
+    /// None if there is no such file.
+    fn load<T: DeserializeOwned>(&self, file: &str) -> Result<Option<Result<T, FormatError>>> {
+        let bytes = unless_missing(fs::read(self.own(file)));
+        let bytes = bytes.with_context(|| format!("cannot read {}", self.own(file).display()))?;
+        Ok(bytes.map(|bytes| decode_versioned(&String::from_utf8_lossy(&bytes))))
     }
 
     fn save<T: Serialize>(&self, file: &str, value: &T) -> Result<()> {
@@ -239,12 +238,25 @@ impl Volume {
     }
 }
 
+/// None if the control file is gone or cut short.
+fn system_id(data: &Path) -> Result<Option<String>> {
+    let is_lost =
+        |cause: &io::Error| matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);
+    match Control::read(data) {
+        Err(cause) if cause.downcast_ref().is_some_and(is_lost) => Ok(None),
+        control => Ok(Some(control?.system_id.to_string())),
+    }
+}
+
 fn remove_tree(dir: &Path) -> Result<()> {
-    match fs::remove_dir_all(dir) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => {
-            Err(cause).with_context(|| format!("cannot remove {}", dir.display()))
-        }
-        _ => Ok(()),
+    let removed = unless_missing(fs::remove_dir_all(dir));
+    removed.map(drop).with_context(|| format!("cannot remove {}", dir.display()))
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 
@@ -266,13 +278,13 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let volume = Volume::open(root.path(), "shop", Ok(17)).unwrap();
         fake_data(&volume.incoming(), 1);
-        assert_eq!(volume.inspect(), Data::Empty);
+        assert_eq!(volume.inspect().unwrap(), Data::Empty);
         volume.install(WHOLE).unwrap();
         (root, volume)
     }
 
     fn why_foreign(root: &Path, cluster: &str, major: u32) -> String {
-        match Volume::open(root, cluster, Ok(major)).unwrap().inspect() {
+        match Volume::open(root, cluster, Ok(major)).unwrap().inspect().unwrap() {
             Data::Foreign { why } => why,
             other => panic!("{other:?} is not foreign"),
         }
@@ -281,12 +293,12 @@ mod tests {
     #[test]
     fn other_clusters_versions_and_formats_are_foreign() {
         let (root, volume) = installed();
-        assert_eq!(volume.inspect(), WHOLE);
+        assert_eq!(volume.inspect().unwrap(), WHOLE);
         assert!(Volume::open(root.path(), "shop", Ok(17)).is_err(), "the volume is locked");
         drop(volume);
 
         assert!(why_foreign(root.path(), "blog", 17).contains(r#"cluster "shop""#));
-        assert!(why_foreign(root.path(), "shop", 18).contains("Postgres 17's data"));
+        assert!(why_foreign(root.path(), "shop", 18).contains("needs Postgres 17"));
         fake_data(&root.path().join(DATA_DIR), 2);
         assert!(why_foreign(root.path(), "shop", 17).contains("did not make"));
         fs::write(root.path().join("pgkeel/data.json"), r#"{"format":2}"#).unwrap();
@@ -298,7 +310,17 @@ mod tests {
         for (old, kept) in [(OldData::SetAside, 1), (OldData::Delete, 0)] {
             let (_root, volume) = installed();
             volume.clear(old).unwrap();
-            assert_eq!((volume.inspect(), volume.list_aside().len()), (Data::Empty, kept));
+            assert_eq!((volume.inspect().unwrap(), volume.list_aside().len()), (Data::Empty, kept));
         }
+    }
+
+    #[test]
+    fn a_failed_read_is_an_error_and_only_a_lost_control_file_is_damage() {
+        let (_root, volume) = installed();
+        let control = volume.data().join("global/pg_control");
+        fs::remove_file(&control).unwrap();
+        assert_eq!(volume.inspect().unwrap(), Data::Unusable);
+        fs::create_dir(&control).unwrap();
+        assert!(volume.inspect().is_err());
     }
 }

@@ -26,8 +26,15 @@ impl Health {
 }
 
 /// Judges a cluster that should have `members` on the settings `revision`. The record outlives
-/// the instances that wrote it, so `running` says which of them are known to be there.
-pub fn health(stored: &Document, members: &Names, running: &Names, revision: &str) -> Health {
+/// the instances that wrote it, so the caller says whose Postgres is `running`, and whose agent is
+/// at least `present`.
+pub fn health(
+    stored: &Document,
+    members: &Names,
+    running: &Names,
+    present: &Names,
+    revision: &str,
+) -> Health {
     let (mut health, problems) = match stored {
         Document::RollCall(call) => {
             let problems = call.answers.iter().map(|(name, answer)| (name, &answer.problem));
@@ -36,7 +43,7 @@ pub fn health(stored: &Document, members: &Names, running: &Names, revision: &st
         Document::Record(record) => {
             let problems =
                 record.reports.iter().map(|(name, report)| (name, &report.notes.problem));
-            (of_record(record, members, running, revision), problems.collect())
+            (of_record(record, members, running, present, revision), problems.collect())
         }
     };
     let mut told = String::new();
@@ -72,15 +79,21 @@ fn of_roll_call(call: &RollCall, members: &Names) -> Health {
     }
 }
 
-fn of_record(record: &Record, members: &Names, running: &Names, revision: &str) -> Health {
+fn of_record(
+    record: &Record,
+    members: &Names,
+    running: &Names,
+    present: &Names,
+    revision: &str,
+) -> Health {
     let primary = &record.claim.primary;
-    let suspecting = &record.who(|report| report.suspects) & running;
+    let suspecting = &record.who(|report| report.suspects) & present;
     let standbys = &record.streaming & running;
     let doubted = !suspecting.is_empty() && suspecting.is_superset(&standbys);
     if record.current_claim().is_none()
-        || (record.served && (doubted || !running.contains(primary)))
+        || (record.served && (doubted || !present.contains(primary)))
     {
-        return without_primary(record, running);
+        return without_primary(record, present);
     }
     if record.primary().is_none() {
         let (reason, doing) = match record.served {
@@ -94,7 +107,7 @@ fn of_record(record: &Record, members: &Names, running: &Names, revision: &str) 
         let mut message = format!(
             "{primary} takes no writes until {} of its standbys can acknowledge them. Missing: {}.",
             rule.acks,
-            activities(record, &(&rule.standbys - &standbys), running),
+            activities(record, &(&rule.standbys - &standbys), present),
         );
         if record.served {
             message += &format!(
@@ -105,7 +118,7 @@ fn of_record(record: &Record, members: &Names, running: &Names, revision: &str) 
         return Health::down("WaitingForStandbys", message);
     }
     let applied = |name: &str| record.report(name).and_then(|it| it.notes.revision.as_deref());
-    if !record.is_serving() || applied(primary).is_none() {
+    if !record.is_serving() || !running.contains(primary) || applied(primary).is_none() {
         return Health::down("Starting", format!("{primary} is starting as the primary."));
     }
 
@@ -114,7 +127,7 @@ fn of_record(record: &Record, members: &Names, running: &Names, revision: &str) 
     let outdated: Names =
         members.iter().filter(|it| applied(it) != Some(revision)).cloned().collect();
     if !absent.is_empty() {
-        let message = format!("Not streaming: {}.", activities(record, &absent, running));
+        let message = format!("Not streaming: {}.", activities(record, &absent, present));
         Health::degraded("StandbysMissing", message)
     } else if record.change.is_some() || record.quorum.voters != *members {
         Health::degraded("Resizing", format!("The voters are becoming {}.", list(members)))

@@ -53,8 +53,12 @@ pub struct Wanted {
 #[serde(tag = "state")]
 pub enum Data {
     Empty,
-    /// Half rewound, damaged or overruled: good only for setting aside.
+    /// Damaged or overruled: good only for setting aside.
     Unusable,
+    /// A rewind towards the claim `source` has begun. If it is not under way, it failed.
+    Rewinding {
+        source: Id,
+    },
     /// Cloned or rewound from the claim `source`, and not yet consistent.
     Joining {
         id: Id,

@@ -67,7 +67,7 @@ pub struct Claim {
     /// The end of the WAL that won.
     pub position: Position,
     pub timeline: u32,
-    /// How far the claimant has replayed, while it promotes.
+    /// Moves while the claimant replays, or while standbys catch up with it.
     pub progress: Lsn,
     /// The new timeline's ancestry, ending in its fork point. Absent until the promotion is done.
     pub history: Option<History>,

@@ -29,6 +29,20 @@ pub enum Command {
     Switchover(Switchover),
     /// Promote an instance without proof that it has every commit
     Failover(Failover),
+    /// Replace a cluster's pods one by one, with a switchover, applying whatever waits
+    Restart(Restart),
+    /// Print the manifests that install the operator, for `kubectl apply --server-side -f -`
+    Install {
+        /// The operator's image, which holds this program as /pgkeel
+        #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        image: String,
+    },
+    /// Run the operator
+    #[command(hide = true)]
+    Operator {
+        #[arg(long)]
+        image: String,
+    },
     /// Supervise one Postgres; the first process of an instance's container
     #[command(hide = true)]
     Agent(Agent),
@@ -140,6 +154,15 @@ pub struct Failover {
 }
 
 #[derive(Args)]
+pub struct Restart {
+    #[command(flatten)]
+    pub target: Target,
+    /// Return at once, and not when the last pod is back
+    #[arg(long)]
+    pub no_wait: bool,
+}
+
+#[derive(Args)]
 pub struct Agent {
     #[arg(long)]
     pub name: String,
@@ -165,8 +188,10 @@ pub struct Agent {
 impl Cli {
     /// Servers log what they do. For the other commands, a library's log would only be noise.
     pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
-        let is_server =
-            matches!(self.command, Command::Agent(_) | Command::Dev(DevCommand::Proxy(_)));
+        let is_server = matches!(
+            self.command,
+            Command::Agent(_) | Command::Operator { .. } | Command::Dev(DevCommand::Proxy(_))
+        );
         self.log.or(is_server.then_some(Level::INFO)).into()
     }
 }
@@ -181,8 +206,7 @@ fn parse_durability(text: &str) -> Result<Durability, &'static str> {
 }
 
 fn parse_detect_after(text: &str) -> Result<Duration, &'static str> {
-    let parsed =
-        text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+    let parsed = pgkeel_api::parse_duration(text);
     parsed
         .filter(|it| pgkeel_bundle::DETECT_AFTER.contains(it))
         .ok_or("give a time from 500ms to 10m, such as 3s")

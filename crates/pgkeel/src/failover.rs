@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use pgkeel_election::{
     Document, Record, Refusal, force_failover, request_switchover, what_force_may_lose,
 };
 use pgkeel_store::{Error, Store};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::cli::{Failover, Output, Switchover};
@@ -24,13 +25,19 @@ pub async fn switchover(options: Switchover) -> Result<()> {
         bail!("cannot switch over while no primary serves. {}", view.message);
     }
     let store = cluster.store();
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let asked = change(&store, |stored| request_switchover(stored, options.to.as_deref())).await?;
     let to = asked.switchover.as_ref().map(|request| request.to.clone()).unwrap_or_default();
 
     let dropped = |record: &Record| record.epoch == asked.epoch && record.switchover.is_none();
     let settled =
         |record: &Record| dropped(record) || (record.epoch > asked.epoch && record.is_serving());
-    let outcome = wait_for(&store, settled).await;
+    let outcome = tokio::select! {
+        outcome = wait_for(&store, settled) => outcome,
+        _ = interrupt.recv() => Err(anyhow!("interrupted; a switchover that had begun will finish")),
+        _ = terminate.recv() => Err(anyhow!("terminated; a switchover that had begun will finish")),
+    };
     if outcome.is_err() {
         // So that it does not strike later, when nobody expects it.
         let withdraw = |stored: &Document| {
@@ -42,15 +49,7 @@ pub async fn switchover(options: Switchover) -> Result<()> {
         };
         change(&store, withdraw).await.ok();
     }
-    let record = outcome?;
-    if record.claim.primary != to {
-        bail!(
-            "{to} could not take over, and {} is the primary; see `pgkeel status`",
-            record.claim.primary
-        );
-    }
-    cluster.await_routing(&to).await;
-    report(&record, began, options.output)
+    conclude(&cluster, &outcome?, &to, began, options.output).await
 }
 
 pub async fn force(options: Failover) -> Result<()> {
@@ -77,8 +76,7 @@ pub async fn force(options: Failover) -> Result<()> {
     let forced = change(&store, |stored| force_failover(stored, to)).await?;
     let record =
         wait_for(&store, |record| record.epoch >= forced.epoch && record.is_serving()).await?;
-    cluster.await_routing(to).await;
-    report(&record, began, options.output)
+    conclude(&cluster, &record, to, began, options.output).await
 }
 
 /// Applies `edit` to the latest record, by compare-and-swap.
@@ -114,8 +112,18 @@ async fn wait_for(store: &Store, done: impl Fn(&Record) -> bool) -> Result<Recor
         .with_context(|| format!("no new primary serves after {LIMIT:?}; see `pgkeel status`"))
 }
 
-fn report(record: &Record, began: Instant, output: Output) -> Result<()> {
+async fn conclude(
+    cluster: &Cluster,
+    record: &Record,
+    to: &str,
+    began: Instant,
+    output: Output,
+) -> Result<()> {
     let (primary, epoch) = (&record.claim.primary, record.epoch);
+    if primary != to {
+        bail!("{to} could not take over, and {primary} is the primary; see `pgkeel status`");
+    }
+    cluster.await_routing(to).await;
     match output {
         Output::Json => say(serde_json::json!({"primary": primary, "epoch": epoch})),
         Output::Text => {

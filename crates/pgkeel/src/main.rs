@@ -5,6 +5,7 @@ mod cli;
 mod cluster;
 mod dev;
 mod failover;
+mod restart;
 mod status;
 
 use std::io::{IsTerminal, Write};
@@ -40,6 +41,11 @@ fn run(command: Command) -> Result<()> {
             Command::Status(options) => status::status(options).await,
             Command::Switchover(options) => failover::switchover(options).await,
             Command::Failover(options) => failover::force(options).await,
+            Command::Restart(options) => restart::restart(options).await,
+            Command::Install { image } => install(&image),
+            Command::Operator { image } => {
+                pgkeel_operator::run(kube::Client::try_default().await?, image).await
+            }
             Command::Agent(options) => agent::run(options).await,
             Command::CopyAgent { into } => agent::copy_into(&into),
         }
@@ -47,6 +53,13 @@ fn run(command: Command) -> Result<()> {
     // A thread may be stuck on a stalled volume.
     runtime.shutdown_background();
     done
+}
+
+fn install(image: &str) -> Result<()> {
+    for manifest in pgkeel_operator::manifests(image) {
+        say(format_args!("---\n{}", serde_saphyr::to_string(&manifest)?.trim_end()));
+    }
+    Ok(())
 }
 
 /// The chain of causes, without those that the one before has already quoted.

@@ -44,7 +44,7 @@ fn render(view: &View) -> String {
     let mut lines = vec![format!("{}: {state}", view.name), view.message.clone(), String::new()];
 
     let mut facts = Vec::new();
-    if let Some(durability) = view.durability {
+    if let Some(durability) = view.durability.filter(|_| view.epoch > 0) {
         let waits = match view.acknowledgements {
             0 => "no standby".to_owned(),
             1 => "1 standby".to_owned(),
@@ -56,10 +56,14 @@ fn render(view: &View) -> String {
     let timeline = view.timeline.map(|it| format!(", timeline {it}")).unwrap_or_default();
     facts.push(vec!["Epoch".into(), format!("{}{timeline}", view.epoch)]);
     facts.extend(view.url.iter().map(|url| vec!["URL".into(), url.clone()]));
+    let asked = view.instances.iter().find_map(|it| it.kubernetes.as_ref());
+    facts.extend(asked.map(|details| vec!["Image".into(), details.image.clone()]));
     lines.extend(table(&facts));
     lines.push(String::new());
 
-    let mut rows = vec![["INSTANCE", "ROLE", "STATE", "LAG"].map(String::from).to_vec()];
+    let on_kubernetes = view.instances.iter().any(|it| it.kubernetes.is_some());
+    let heading = ["INSTANCE", "ROLE", "STATE", "LAG", "NODE", "RUNNING IMAGE", "WAITING TO APPLY"];
+    let mut rows = vec![heading.map(String::from)[..if on_kubernetes { 7 } else { 4 }].to_vec()];
     rows.extend(view.instances.iter().map(row));
     lines.extend(table(&rows));
     for instance in view.instances.iter().filter(|it| !it.set_aside.is_empty()) {
@@ -73,7 +77,17 @@ fn render(view: &View) -> String {
 
 fn row(instance: &InstanceView) -> Vec<String> {
     let lag = instance.lag_bytes.filter(|_| instance.role != "primary").map_or("-".into(), bytes);
-    vec![instance.name.clone(), instance.role.into(), instance.state.clone(), lag]
+    let mut row = vec![instance.name.clone(), instance.role.into(), instance.state.clone(), lag];
+    if let Some(pod) = &instance.kubernetes {
+        let waits =
+            pod.pending.as_deref().into_iter().chain(pod.older_agent.then_some("a newer agent"));
+        row.extend([
+            pod.node.clone().unwrap_or("-".into()),
+            pod.running_image.clone(),
+            waits.collect::<Vec<_>>().join("; "),
+        ]);
+    }
+    row
 }
 
 fn table(rows: &[Vec<String>]) -> Vec<String> {

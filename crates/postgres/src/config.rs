@@ -111,6 +111,10 @@ impl Config<'_> {
         let mut set =
             |name: &str, value: &str| all.insert(name.to_ascii_lowercase(), value.to_owned());
         DEFAULTS.iter().for_each(|(name, value)| _ = set(name, value));
+        if self.major >= 16 {
+            // A rewind is needed just when all clients reconnect at once.
+            set("reserved_connections", "2");
+        }
         set("max_slot_wal_keep_size", &retained);
         set("log_line_prefix", &format!("%m {} [%p] ", self.instance));
         self.parameters.iter().for_each(|(name, value)| _ = set(name, value));
@@ -171,6 +175,7 @@ pub async fn check(runner: &Runner, run_dir: &Path, parameters: &Parameters) -> 
         }
     }
     make_private_dir(run_dir)?;
+    replace(run_dir, "postgresql.auto.conf", "")?;
     replace(run_dir, "candidate.conf", &lines(parameters))?;
     let mut command = runner.command("postgres");
     command.args(["-C", "port", "-D"]).arg(run_dir).arg("-c");
@@ -208,6 +213,9 @@ pub(crate) fn conninfo(to: &Address, run: &Path, key: &str, application: &str) -
         ("sslrootcert", path("ca.crt")),
         ("sslcert", path("replicator.crt")),
         ("sslkey", path(key)),
+        // A sender that is blocked on a frozen standby ignores its own timeout, keeps its slot,
+        // and holds up every checkpoint.
+        ("options", "-c tcp_user_timeout=20000".to_owned()),
         ("gssencmode", "disable".to_owned()),
         ("connect_timeout", "10".to_owned()),
         ("keepalives_idle", "10".to_owned()),

@@ -22,11 +22,14 @@ pub async fn initialize(runner: &Runner, into: &Path) -> Result<()> {
         done => done?,
     };
     // What pg_rewind needs, short of a superuser.
-    let sql = format!(
+    let mut sql = format!(
         "CREATE ROLE {REPLICATOR} LOGIN REPLICATION IN ROLE pg_monitor\n\
          GRANT EXECUTE ON FUNCTION pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), \
          pg_read_binary_file(text), pg_read_binary_file(text, bigint, bigint, boolean) TO {REPLICATOR}\n"
     );
+    if runner.programs.major >= 16 {
+        sql += &format!("GRANT pg_use_reserved_connections TO {REPLICATOR}\n");
+    }
     let mut single = runner.command("postgres");
     single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]);
     run(single.arg(into).arg("postgres"), &sql).await.map(drop)

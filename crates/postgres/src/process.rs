@@ -20,6 +20,7 @@ use crate::programs::Programs;
 
 /// Marks the programs run for a volume, so that a later agent can find them.
 const VOLUME_VARIABLE: &str = "PGKEEL_WORKS_ON";
+const IDLE_LIMIT: Duration = Duration::from_secs(900);
 const OUTPUT_KEPT: usize = 16 << 10;
 
 /// The children that something waits for, whose exit status the reaper must leave alone.
@@ -195,12 +196,30 @@ pub(crate) async fn run(command: &mut Command, input: &str) -> Result<String> {
         stdin.write_all(input.as_bytes()).await.ok();
     }
     let (stdout, stderr) = (child.inner.stdout.take(), child.inner.stderr.take());
-    let (status, stdout, stderr) = tokio::join!(child.wait(), tail(stdout), tail(stderr));
+    let pid = child.pid;
+    let finished = tokio::select! {
+        finished = async { tokio::join!(child.wait(), tail(stdout), tail(stderr)) } => Some(finished),
+        () = goes_idle(pid) => None,
+    };
     let program = Path::new(command.as_std().get_program()).file_name().unwrap_or_default();
+    let (status, stdout, stderr) = finished
+        .with_context(|| format!("{} did nothing for {IDLE_LIMIT:?}", program.display()))?;
     let last_words: Vec<_> = stderr.lines().rev().take(3).map(str::trim).collect();
     let last_words: Vec<_> = last_words.into_iter().rev().collect();
     ensure!(status?.success(), "{} failed: {}", program.display(), last_words.join(" "));
     Ok(stdout + &stderr)
+}
+
+/// Behind a mesh, a connection can be dead with no reset and no failed keepalive.
+async fn goes_idle(pid: Pid) {
+    let counters = || fs::read(format!("/proc/{pid}/io")).ok();
+    loop {
+        let before = counters();
+        sleep(IDLE_LIMIT).await;
+        if before.is_some() && before == counters() {
+            return;
+        }
+    }
 }
 
 async fn tail(stream: Option<impl AsyncRead + Unpin>) -> String {

@@ -9,6 +9,7 @@ use pgkeel_bundle::SUPERUSER;
 use pgkeel_election::{Lsn, Name};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::PgLsn;
 use tokio_postgres::{Client, NoTls, Row};
 
@@ -22,6 +23,10 @@ pub(crate) const OPTIONS: &str = "-c synchronous_commit=local -c search_path=pg_
     -c default_transaction_isolation=read\\ committed";
 const QUIET: &str = "-c log_statement=none -c log_min_error_statement=panic -c log_duration=off \
     -c log_min_duration_statement=-1 -c log_min_duration_sample=-1 -c log_transaction_sample_rate=0";
+
+#[derive(Debug, thiserror::Error)]
+#[error("every connection slot is in use")]
+pub struct NoFreeSlot;
 
 /// An open connection. Dropping it closes the socket, even in mid-query.
 pub struct Session {
@@ -108,6 +113,17 @@ impl Session {
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
+    /// Ends the readers if one of them, or a pause, is holding up the replay.
+    pub async fn unblock_replay(&self) -> Result<()> {
+        let blocked = "SELECT FROM pg_stat_activity WHERE backend_type = 'startup' \
+            AND (wait_event_type IN ('Lock', 'BufferPin') OR wait_event ~ '^Recovery(Conflict|Pause)')";
+        if !self.rows(blocked).await?.is_empty() {
+            self.end_clients().await?;
+            self.rows("SELECT pg_wal_replay_resume()").await?;
+        }
+        Ok(())
+    }
+
     pub async fn is_replay_paused(&self) -> Result<bool> {
         Ok(self.row("SELECT pg_is_wal_replay_paused()").await?.try_get(0)?)
     }
@@ -166,6 +182,7 @@ pub(crate) async fn in_time<T>(
     let done =
         timeout(limit, work).await.map_err(|_| anyhow!("Postgres did not answer in {limit:?}"))?;
     done.map_err(|cause| match cause.as_db_error() {
+        Some(refusal) if *refusal.code() == SqlState::TOO_MANY_CONNECTIONS => NoFreeSlot.into(),
         Some(refusal) => anyhow!("{}", refusal.message()),
         None => cause.into(),
     })

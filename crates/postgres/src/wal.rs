@@ -23,16 +23,9 @@ const ABANDONS_RECORD: u32 = 0x8;
 const SWITCH: (u8, u8) = (0, 0x40);
 
 /// The checkpoint that the control file names is not in the WAL, so Postgres cannot start.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the WAL lacks the last checkpoint")]
 pub struct Damaged;
-
-impl std::fmt::Display for Damaged {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the WAL lacks the last checkpoint")
-    }
-}
-
-impl std::error::Error for Damaged {}
 
 /// The end of the last valid record, flushed to disk. No WAL may be arriving.
 ///

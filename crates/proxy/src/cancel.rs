@@ -16,7 +16,7 @@ use crate::Proxy;
 use crate::frame::read_message;
 use crate::login::{CANCEL_REQUEST, Login};
 use crate::message::{encode, packet};
-use crate::upstream::{self, GREETING_LIMIT, Tenure};
+use crate::upstream::{self, GREETING_LIMIT, Server, Tenure};
 
 const FORWARD_LIMIT: Duration = Duration::from_secs(10);
 const PROOF_LIMIT: Duration = Duration::from_secs(5);
@@ -36,6 +36,8 @@ struct Counts {
     /// Client messages that each earn one `ReadyForQuery`.
     requests: u64,
     answers: u64,
+    /// The client has sent messages whose `Sync` is still to come.
+    batch_is_open: bool,
     cancels_under_way: u32,
     /// The last request that a delivered cancel can have hit.
     exposed_through: u64,
@@ -63,8 +65,17 @@ impl Drop for Registration<'_> {
 }
 
 impl Exposure {
-    pub fn note_requests(&self, count: u64) {
-        lock(&self.counts).requests += count;
+    /// Counts a message from the client, before it is passed on.
+    pub fn note_request(&self, tag: u8) {
+        let mut counts = lock(&self.counts);
+        counts.batch_is_open = !b"QSF".contains(&tag);
+        counts.requests += u64::from(!counts.batch_is_open);
+    }
+
+    /// Postgres may have warned that a wait was cancelled, as it does after `pg_cancel_backend`.
+    pub fn note_warning(&self) {
+        let mut counts = lock(&self.counts);
+        counts.exposed_through = counts.exposed_through.max(counts.requests + 1);
     }
 
     /// Counts `ReadyForQuery`s, and says whether what came up to them may have been cancelled.
@@ -79,20 +90,39 @@ impl Exposure {
 pub async fn forward(proxy: &Proxy, key: &[u8]) {
     let Some(exposure) = lock(&proxy.cancels.0).get(key).cloned() else { return };
     lock(&exposure.counts).cancels_under_way += 1;
-    let deliver = async {
-        let mut server = upstream::secure(proxy, &exposure.tenure.address).await?;
+    let delivery = deliver(proxy, &exposure.tenure, key).await;
+    let mut counts = lock(&exposure.counts);
+    counts.cancels_under_way -= 1;
+    let through = match delivery {
+        Delivery::NotSent => 0,
+        Delivery::Done => counts.requests + u64::from(counts.batch_is_open),
+        Delivery::MayStrikeLater => u64::MAX,
+    };
+    counts.exposed_through = counts.exposed_through.max(through);
+}
+
+enum Delivery {
+    NotSent,
+    Done,
+    MayStrikeLater,
+}
+
+async fn deliver(proxy: &Proxy, tenure: &Tenure, key: &[u8]) -> Delivery {
+    let Ok(Ok(mut server)) = timeout(FORWARD_LIMIT, upstream::secure(proxy, &tenure.address)).await
+    else {
+        return Delivery::NotSent;
+    };
+    let send = async {
         upstream::send(&mut server, &packet(&[&CANCEL_REQUEST.to_be_bytes(), key].concat()))
             .await?;
         // Postgres closes the connection once it has signalled the backend.
         server.read_u8().await.ok();
         io::Result::Ok(())
     };
-    let delivered = matches!(timeout(FORWARD_LIMIT, deliver).await, Ok(Ok(())));
-    let mut counts = lock(&exposure.counts);
-    counts.cancels_under_way -= 1;
-    // One more for a batch whose `Sync` is still to come. A lost cancel may strike at any time.
-    let through = if delivered { counts.requests + 1 } else { u64::MAX };
-    counts.exposed_through = counts.exposed_through.max(through);
+    match timeout(FORWARD_LIMIT, send).await {
+        Ok(Ok(())) => Delivery::Done,
+        _ => Delivery::MayStrikeLater,
+    }
 }
 
 /// Whether everything that the primary has committed so far is replicated.
@@ -100,8 +130,12 @@ pub async fn prove_replicated(proxy: &Proxy, tenure: &Tenure, login: &Login) -> 
     let mut login = login.clone();
     login.parameters.retain(|name, _| name == b"user" || name == b"database");
     login.parameters.insert(b"synchronous_commit".to_vec(), b"on".to_vec());
+    let Ok(Ok(Server { mut stream, cancel_key, .. })) =
+        timeout(PROOF_LIMIT, upstream::open(proxy, tenure, &login)).await
+    else {
+        return false;
+    };
     let commit = async {
-        let mut stream = upstream::open(proxy, tenure, &login).await.ok()?.stream;
         let query =
             encode(b'Q', b"SELECT pg_catalog.pg_logical_emit_message(true, 'pgkeel', '')\0");
         upstream::send(&mut stream, &query).await.ok()?;
@@ -113,7 +147,12 @@ pub async fn prove_replicated(proxy: &Proxy, tenure: &Tenure, login: &Login) -> 
             }
         }
     };
-    timeout(PROOF_LIMIT, commit).await.is_ok_and(|proof| proof.is_some())
+    let proof = timeout(PROOF_LIMIT, commit).await;
+    if proof.is_err() {
+        // A backend that waits for standbys does not notice that its client has gone.
+        deliver(proxy, tenure, &cancel_key).await;
+    }
+    proof.is_ok_and(|proof| proof.is_some())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -96,8 +96,18 @@ async fn serve(proxy: &Proxy, client: &mut TcpStream) -> Result<(), Ended> {
             Ok(())
         }
         Arrival::Session(login) => {
-            let server = upstream::connect(proxy, &login).await?;
+            let server = tokio::select! {
+                server = upstream::connect(proxy, &login) => server?,
+                // Clients that gave up during an election must not all log in after it.
+                () = has_left(client) => return Ok(()),
+            };
             relay::relay(proxy, client, server, &login).await
         }
+    }
+}
+
+async fn has_left(client: &TcpStream) {
+    if client.peek(&mut [0]).await.is_ok_and(|count| count > 0) {
+        std::future::pending().await
     }
 }

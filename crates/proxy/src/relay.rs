@@ -11,6 +11,8 @@ use crate::upstream::Server;
 use crate::{Ended, Proxy};
 
 const BUFFER: usize = 16 << 10;
+/// The routine field of the warning about a cancelled wait for standbys, the same in any language.
+const CANCELLED_WAIT: &[u8] = b"RSyncRepWaitForLSN\0";
 
 pub async fn relay(
     proxy: &Proxy,
@@ -47,14 +49,9 @@ async fn pass_requests(
     let (mut framer, mut buffer) = (Framer::default(), vec![0; BUFFER]);
     loop {
         let count = client.read(&mut buffer).await.ok().filter(|count| *count > 0)?;
-        let mut requests = 0;
-        if framer
-            .feed(&buffer[..count], |tag| requests += u64::from(b"QSF".contains(&tag)))
-            .is_err()
-        {
+        if framer.feed(&buffer[..count], |tag| exposure.note_request(tag)).is_err() {
             return Some(Fatal::new("08P01", "invalid message length"));
         }
-        exposure.note_requests(requests);
         if server.write_all(&buffer[..count]).await.is_err() || server.flush().await.is_err() {
             // The other direction ends the session, after passing on Postgres's last words.
             return std::future::pending().await;
@@ -74,10 +71,11 @@ async fn pass_answers<Proof: Future<Output = bool>>(
     loop {
         let count = server.read(&mut buffer).await.ok().filter(|count| *count > 0)?;
         // A commit ends before `CommandComplete` or, after a `Sync`, just before `ReadyForQuery`.
-        let (mut answers, mut tells_of_success) = (0, false);
+        let (mut answers, mut tells_of_success, mut has_notice) = (0, false, false);
         let note = |tag| match tag {
             b'C' => tells_of_success = true,
             b'E' => failed = true,
+            b'N' => has_notice = true,
             b'Z' => {
                 answers += 1;
                 tells_of_success |= !std::mem::take(&mut failed);
@@ -85,6 +83,11 @@ async fn pass_answers<Proof: Future<Output = bool>>(
             _ => {}
         };
         framer.feed(&buffer[..count], note).ok()?;
+        // A notice that is cut short by the end of the buffer could say anything.
+        let warns = || buffer[..count].windows(CANCELLED_WAIT.len()).any(|it| it == CANCELLED_WAIT);
+        if has_notice && (!framer.is_between_messages() || warns()) {
+            exposure.note_warning();
+        }
         if exposure.note_answers(answers) && tells_of_success && !prove_replicated().await {
             let text =
                 "the statement was cancelled, and its commit may or may not survive a failover";

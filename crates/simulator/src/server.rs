@@ -73,7 +73,7 @@ impl Server {
     pub fn begin(&mut self, step: &Step) {
         match step {
             Step::Clone { .. } => (self.data, self.wal) = (Data::Empty, Wal::default()),
-            Step::Rewind { .. } => self.data = Data::Unusable,
+            Step::Rewind { from, .. } => self.data = Data::Rewinding { source: from.claim },
             Step::Promote { .. } if !self.is_running() => self.start_standby(),
             _ => {}
         }

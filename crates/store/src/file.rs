@@ -2,8 +2,9 @@
 //!
 //! It is not flushed: after a power cut the agents rebuild it from their own copies, which are.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -45,7 +46,11 @@ impl FileStore {
             return Err(Error::Conflict);
         }
         let (text, draft) = (document.encode(), self.dir.join("draft"));
-        fs::write(&draft, &text).map_err(Error::File)?;
+        // Root may be the writer, with any umask. The folder keeps strangers out.
+        fs::remove_file(&draft).ok();
+        let mut file = File::create_new(&draft).map_err(Error::File)?;
+        file.set_permissions(Permissions::from_mode(0o644)).map_err(Error::File)?;
+        file.write_all(text.as_bytes()).map_err(Error::File)?;
         fs::rename(&draft, self.dir.join(RECORD)).map_err(Error::File)?;
         Ok(Stored { document: document.clone(), version: text })
     }

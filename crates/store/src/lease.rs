@@ -52,7 +52,10 @@ impl LeaseStore {
 
     pub(crate) async fn watch(&self) -> Result<BoxStream<'static, Result<Stored, Error>>, Error> {
         // With no version, a watch begins with the current object, so no right to list is needed.
-        let params = WatchParams::default().fields(&format!("metadata.name={}", self.name));
+        // Bookmarks would make it a streaming list, which a server on an older etcd refuses.
+        let params = WatchParams::default()
+            .fields(&format!("metadata.name={}", self.name))
+            .disable_bookmarks();
         let events = self.leases.watch(&params, "").await.map_err(error)?;
         let changes = events.filter_map(async |event| match event {
             Ok(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => Some(read_lease(&lease)),

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use pgkeel_election::Lsn;
 use tokio::time::{sleep, timeout};
 
-use crate::instance::{Instance, State};
+use crate::instance::{Instance, State, Trouble};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// A busy disk can take seconds over one flush, and a failover would not make it less busy.
@@ -42,14 +42,14 @@ pub async fn watch(instance: Arc<Instance>) {
 
 /// True unless this is a primary and a flush failed.
 async fn check(instance: &Arc<Instance>) -> bool {
-    instance.change_data(|_| Ok(())).await.ok();
+    instance.report(Trouble::Read, instance.change_data(|_| Ok(())).await);
     let (is_primary, lost) = instance.read(|state| {
         (state.primary().is_some(), state.postmaster.is_some() && state.data.id().is_none())
     });
     if lost {
         // With its files deleted but open, Postgres would go on acknowledging commits.
         tracing::error!("the data has vanished from under Postgres");
-        instance.signal_postgres(Signal::SIGQUIT);
+        instance.signal_postgres(Signal::SIGKILL);
     }
     let looked = instance.on_volume(move |volume| {
         let failed = is_primary

@@ -10,6 +10,7 @@ use pgkeel_election::{Data, Link, Name, Postgres, Vitals};
 use pgkeel_postgres::control::Control;
 use pgkeel_postgres::history;
 use pgkeel_postgres::session::{Sample, Sender, Session};
+use tokio::time::{sleep, timeout};
 
 use crate::instance::{Instance, State, Trouble};
 use crate::upkeep::peers;
@@ -50,6 +51,26 @@ pub async fn watch(instance: Arc<Instance>) {
         instance
             .pause((instance.clock.since(moved_at) / 8).clamp(shortest, longest), seen, activity)
             .await;
+    }
+}
+
+/// Kills a postmaster that has not answered for a minute. Standbys depose a hung primary much
+/// sooner; this is for a hung standby, and for a primary that has none.
+pub async fn end_if_hung(instance: Arc<Instance>) {
+    const EVERY: Duration = Duration::from_secs(5);
+    const TRIES: u32 = 6;
+    let mut unanswered = 0;
+    loop {
+        sleep(EVERY).await;
+        let postmaster = instance.read(|state| state.postmaster.clone());
+        let Some(postmaster) = postmaster else { continue };
+        unanswered =
+            if timeout(EVERY, postmaster.ping()).await.is_err() { unanswered + 1 } else { 0 };
+        if unanswered >= TRIES {
+            tracing::error!("Postgres does not answer; killing it");
+            postmaster.signal(Signal::SIGKILL);
+            unanswered = 0;
+        }
     }
 }
 

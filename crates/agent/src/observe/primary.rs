@@ -11,7 +11,6 @@ use std::sync::Arc;
 use futures::stream::{FuturesUnordered, StreamExt};
 use pgkeel_election::{Address, Id, Name};
 use pgkeel_link::{ClientConfig, Greeting, client_config, greet_postgres, tcp};
-use rustls::CertificateError::{Expired, ExpiredContext};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
@@ -87,14 +86,23 @@ async fn probe(
             });
         }
         Ok(Greeting::Overloaded) => {}
-        // The others' certificates have expired too, so an election would cure nothing.
-        Err(cause) if has_expired(&cause) => {}
+        Err(cause) if is_shared_fault(&cause) => {}
         Err(cause) => return Err(cause),
     }
     Ok(peer)
 }
 
-fn has_expired(cause: &io::Error) -> bool {
-    let tls = cause.get_ref().and_then(|inner| inner.downcast_ref());
-    matches!(tls, Some(rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. })))
+/// Postgres answered, and TLS failed as it would with any other primary: an election cures nothing.
+fn is_shared_fault(cause: &io::Error) -> bool {
+    use rustls::CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+    matches!(
+        cause.get_ref().and_then(|inner| inner.downcast_ref()),
+        Some(
+            AlertReceived(_)
+                | InvalidCertificate(
+                    Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
+                )
+        )
+    )
 }

@@ -23,6 +23,8 @@ pub async fn watch(instance: Arc<Instance>) {
                 tracing::warn!("{failure}");
             }
             last_failure = failure;
+            // Where watches do not work at all, this loop polls.
+            fetch(&instance).await.ok();
         }
         sleep(REOPEN_AFTER).await;
     }

@@ -8,7 +8,7 @@ use pgkeel_election::{Data, Id, OldData, Postgres, Upstream};
 use pgkeel_postgres::config::Intent;
 use pgkeel_postgres::control::{Control, standby_minimums};
 use pgkeel_postgres::postmaster::{self, StartAs};
-use pgkeel_postgres::session::{Sample, Session};
+use pgkeel_postgres::session::{NoFreeSlot, Sample, Session};
 use pgkeel_postgres::{copy, history, wal};
 use tokio::time::{sleep, timeout};
 
@@ -25,7 +25,11 @@ pub async fn initialize(instance: &Arc<Instance>, id: Id) -> Result<()> {
 
 pub async fn clone(instance: &Arc<Instance>, from: &Upstream, id: Id, old: OldData) -> Result<()> {
     // Nothing is given up until there is a primary to copy.
-    drop(open_primary(instance, from).await?);
+    match open_primary(instance, from).await {
+        // A clone needs no ordinary connection, and its timeline is checked below.
+        Err(cause) if cause.is::<NoFreeSlot>() => {}
+        opened => drop(opened?),
+    }
     instance.change_data(move |volume| volume.clear(old)).await?;
     instance.write_config()?;
     let (address, into) = (instance.address_of(&from.name)?, instance.volume.incoming());
@@ -66,15 +70,15 @@ pub async fn rewind(
     instance.update(|state| state.intent = Intent { minimums, ..Intent::default() });
     instance.write_config()?;
     // From here on, a failure leaves data that is neither the old nor the new.
+    let (timeline, source) = (from.timeline, from.claim);
     instance
-        .change_data(|volume| {
-            volume.mark(Data::Unusable)?;
+        .change_data(move |volume| {
+            volume.mark(Data::Rewinding { source })?;
             postmaster::prepare(&volume.data(), StartAs::Primary)
         })
         .await?;
     copy::rewind(runner, &instance.run, &instance.address_of(&from.name)?, &data).await?;
 
-    let (timeline, source) = (from.timeline, from.claim);
     instance.update(|state| state.unproven_rewind = true);
     instance
         .change_data(move |volume| {

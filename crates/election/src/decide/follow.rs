@@ -2,7 +2,7 @@
 
 use super::{EpochMemory, Since, Turn, with_back_off};
 use crate::{
-    Activity, Data, History, Id, Lsn, OldData, Postgres, Shutdown, Standby, Step, Upstream,
+    Activity, Data, History, Id, Lsn, OldData, Postgres, Record, Shutdown, Standby, Step, Upstream,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -84,8 +84,20 @@ fn join(turn: &mut Turn, memory: &mut EpochMemory, history: &History) {
             turn.step = Some(Step::Rewind { from: upstream, data, keep_wal });
             turn.stop(Shutdown::Immediate);
         }
+        (Data::Joining { source, .. } | Data::Rewinding { source }, _)
+            if is_superseded(record, *source) =>
+        {
+            clone(turn, memory, OldData::Delete);
+        }
         _ => clone(turn, memory, OldData::SetAside),
     }
+}
+
+/// Whether the serving primary holds every commit that was acknowledged up to the claim `source`.
+fn is_superseded(record: &Record, source: Id) -> bool {
+    let mut unforced = record.claims.range(record.forced_epoch..);
+    let is_lossless = record.lossy_timeline < record.claim.timeline || source == record.claim.id;
+    record.is_serving() && is_lossless && unforced.any(|(_, id)| *id == source)
 }
 
 fn follow(turn: &mut Turn, upstream: Upstream) {

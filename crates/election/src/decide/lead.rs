@@ -67,10 +67,8 @@ fn promote(turn: &mut Turn, memory: &mut EpochMemory) {
     let (seen, claim) = (turn.seen, &turn.record.claim);
     turn.report.activity = Activity::Promoting;
     if matches!(seen.busy, Some(Step::Promote { .. })) {
-        let due = seen.now >= memory.leader.progress_written_at + PROGRESS_EVERY;
-        if let (Postgres::Standby(standby), true) = (seen.postgres, due) {
-            turn.next.claim.progress = standby.replayed;
-            memory.leader.progress_written_at = seen.now;
+        if let Postgres::Standby(standby) = seen.postgres {
+            show_progress(turn, &mut memory.leader, standby.replayed);
         }
     } else if !memory.claim_unused || seen.leaving {
         // An attempt that nobody saw finish may have used the timeline number.
@@ -154,6 +152,18 @@ fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
         if turn.record.served {
             turn.step = Some(Step::Admit);
         }
+    } else if let Some(best) =
+        vitals.links.values().map(|link| link.flushed).filter(|it| *it < mark).max()
+    {
+        show_progress(turn, memory, best);
+    }
+}
+
+/// A long replay, or a standby's long way to the gate, is no reason to replace the claimant.
+fn show_progress(turn: &mut Turn, memory: &mut Memory, progress: Lsn) {
+    if turn.seen.now >= memory.progress_written_at + PROGRESS_EVERY {
+        turn.next.claim.progress = progress;
+        memory.progress_written_at = turn.seen.now;
     }
 }
 

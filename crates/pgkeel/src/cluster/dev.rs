@@ -33,7 +33,7 @@ pub async fn view(folder: &Folder) -> Result<View> {
 
     let document = folder.store().read().await?.document;
     let present: Names = live.keys().cloned().collect();
-    let mut health = health(&document, &settings.members, &present, &bundle.revision);
+    let mut health = health(&document, &settings.members, &present, &present, &bundle.revision);
     if !is_up {
         let message = format!(
             "It is not running. Start it with `pgkeel dev up --dir {}`.",

@@ -1,6 +1,7 @@
 //! One view of a cluster, whether it runs on Kubernetes or under `dev up`.
 
 mod dev;
+mod kubernetes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ const AGENT_LIMIT: Duration = Duration::from_secs(1);
 
 pub enum Cluster {
     Dev(Folder),
+    Kubernetes(kubernetes::Remote),
 }
 
 /// What `status` prints.
@@ -61,11 +63,16 @@ pub struct InstanceView {
     pub set_aside: Vec<String>,
     #[serde(flatten)]
     pub dev: Option<dev::Details>,
+    #[serde(flatten)]
+    pub kubernetes: Option<kubernetes::Details>,
 }
 
 impl Cluster {
     pub async fn open(target: Target) -> Result<Self> {
-        let folder = Folder::at(&target.dir.unwrap_or_default())?;
+        let Some(dir) = &target.dir else {
+            return kubernetes::Remote::open(target).await.map(Self::Kubernetes);
+        };
+        let folder = Folder::at(dir)?;
         folder.bundle()?;
         Ok(Self::Dev(folder))
     }
@@ -73,14 +80,21 @@ impl Cluster {
     pub fn store(&self) -> Store {
         match self {
             Self::Dev(folder) => folder.store(),
+            Self::Kubernetes(remote) => remote.store(),
         }
     }
 
-    pub async fn await_routing(&self, _primary: &str) {}
+    /// Waits until new connections go to `primary`. A proxy holds them until then by itself.
+    pub async fn await_routing(&self, primary: &str) {
+        if let Self::Kubernetes(remote) = self {
+            remote.await_routing(primary).await;
+        }
+    }
 
     pub async fn view(&self) -> Result<View> {
         match self {
             Self::Dev(folder) => dev::view(folder).await,
+            Self::Kubernetes(remote) => remote.view().await,
         }
     }
 }

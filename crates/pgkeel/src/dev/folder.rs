@@ -104,9 +104,18 @@ impl Folder {
     }
 
     pub fn publish(&self, kept: &Kept, bundle: &Bundle) -> Result<()> {
+        let mut ours = instance_names(CLUSTER, MAX_INSTANCES)
+            .into_iter()
+            .chain(["shared", "logs"].map(String::from));
+        if let (None, Some(taken)) = (self.kept()?, ours.find(|it| self.root.join(it).exists())) {
+            bail!(
+                "{} is no cluster's folder, yet holds `{taken}`; choose another --dir",
+                self.root.display()
+            );
+        }
+        self.write("cluster.json", kept)?;
         self.make_dir(&self.record_dir())?;
         self.note_processes(&Processes::default())?;
-        self.write("cluster.json", kept)?;
         self.write("shared/bundle.json", bundle)?;
         self.hand_over(&self.root.join("shared"))
     }
@@ -219,8 +228,9 @@ impl Folder {
     fn write(&self, file: &str, value: &impl Serialize) -> Result<()> {
         let (path, draft) = (self.root.join(file), self.root.join(format!("{file}.draft")));
         let write = || {
-            let mut out =
-                File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+            // Never through a link: under root, Postgres's user owns some of these folders.
+            fs::remove_file(&draft).ok();
+            let mut out = File::options().create_new(true).write(true).mode(0o600).open(&draft)?;
             out.write_all(encode_versioned(value).as_bytes())?;
             out.sync_data()?;
             fs::rename(&draft, &path)

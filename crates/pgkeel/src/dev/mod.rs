@@ -15,6 +15,8 @@ use pgkeel_bundle::{
 };
 use pgkeel_election::{Address, Durability};
 use pgkeel_link::{Authority, Secret};
+use pgkeel_postgres::config;
+use pgkeel_postgres::process::Runner;
 use pgkeel_postgres::programs::Programs;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -62,7 +64,13 @@ pub async fn up(options: DevUp) -> Result<()> {
         databases: vec![Database { name: APP.into(), owner: APP.into() }],
     };
     folder.check_version(&programs)?;
-    folder.publish(&kept, &Bundle::new(settings, certificates))?;
+    let bundle = Bundle::new(settings, certificates);
+    folder.publish(&kept, &bundle)?;
+    if !bundle.settings.parameters.is_empty() {
+        let runner = Runner::new(programs.clone(), &folder.root)?;
+        config::check(&runner, &folder.root.join("logs/parameters"), &bundle.settings.parameters)
+            .await?;
+    }
     Supervisor::new(folder, programs, proxy_port.number)?.run().await
 }
 
@@ -141,5 +149,7 @@ pub fn become_child(user: Option<&str>) -> Result<()> {
             .and_then(|()| nix::sys::prctl::set_dumpable(true))
             .with_context(|| format!("cannot become user {uid}"))?;
     }
+    // Or `ps` would call it `exe`.
+    nix::sys::prctl::set_name(c"pgkeel")?;
     Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
 }

@@ -15,7 +15,7 @@ use pgkeel_postgres::programs::Programs;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::{CLUSTER, Folder, Processes};
+use super::{CLUSTER, Folder, Port, Processes};
 use crate::cluster::{Cluster, PROXY};
 use crate::say;
 
@@ -105,8 +105,11 @@ impl Supervisor {
 
     fn spawn(&self, name: &str) -> Result<Child> {
         let folder = &self.folder;
-        let mut command = Command::new(std::env::current_exe()?);
+        // The file may have been replaced since this process started.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("pgkeel");
         if name == PROXY {
+            Port::reserve(self.proxy_port)?;
             command
                 .args(["dev", "proxy", "--port", &self.proxy_port.to_string(), "--dir"])
                 .arg(&folder.root);

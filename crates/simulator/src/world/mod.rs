@@ -4,6 +4,7 @@ mod agents;
 mod traffic;
 
 use std::fmt;
+use std::io::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -137,7 +138,7 @@ impl World {
                 it.switchover.is_none()
                     && it.restart.as_ref().is_none_or(|it| !members.contains(&it.instance))
             })
-            && health(stored, members, members, "").ready
+            && health(stored, members, members, members, "").ready
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Instance> {
@@ -145,12 +146,12 @@ impl World {
     }
 
     pub fn describe(&self) -> String {
-        health(self.store.current(), &self.wanted.members, &self.pods(), "").message
+        health(self.store.current(), &self.wanted.members, &self.pods(), &self.pods(), "").message
     }
 
     pub fn note(&self, event: fmt::Arguments) {
         if self.trace {
-            println!("{:7.1} {event}", self.now.as_secs_f64());
+            writeln!(std::io::stdout(), "{:7.1} {event}", self.now.as_secs_f64()).ok();
         }
     }
 

@@ -1,0 +1,236 @@
+//! `PostgresCluster`'s spec, and its defaults.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterStatus, Window};
+
+/// A PostgreSQL primary and its standbys.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pgkeel.io",
+    version = "v1",
+    kind = "PostgresCluster",
+    shortname = "keel",
+    namespaced
+)]
+#[kube(status = "ClusterStatus", doc = "A PostgreSQL primary and its standbys, run by pgkeel.")]
+#[kube(scale(
+    spec_replicas_path = ".spec.instances",
+    status_replicas_path = ".status.readyInstances"
+))]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// How many instances, from 1 to 9. Three survive the loss of one, and five of two.
+    pub instances: i32,
+    /// Any image that holds Postgres 14 to 18. The major version cannot change.
+    #[schemars(length(min = 1, max = 512))]
+    pub image: String,
+    pub storage: Storage,
+    /// What a commit waits for. Required: half the instances, always. Preferred: half while they
+    /// are there, and fewer when they are not. Async: nothing, so a failover can lose the last
+    /// writes. Default: Required from three instances, and from then on; Preferred below that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub durability: Option<Durability>,
+    #[serde(default)]
+    pub failover: Failover,
+    /// Postgres settings. Those that replication and durability rest on are refused.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 256))]
+    pub parameters: BTreeMap<String, IntOrString>,
+    /// Roles that can log in, each with a Secret. Default: app. Removing one here does not drop it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub roles: Option<Vec<Role>>,
+    /// Databases to create. Default: app, owned by the first role. Removing one here does not drop it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub databases: Option<Vec<Database>>,
+    /// The most that /dev/shm may hold, for parallel queries. Default: 1Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub shared_memory: Option<String>,
+    #[serde(default)]
+    pub advertise: Advertise,
+    /// A strategic merge patch over the generated pod, whose container is named postgres.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::validation::pod_template")]
+    #[serde(default)]
+    pub pod_template: Option<serde_json::Value>,
+    #[serde(default)]
+    pub updates: Updates,
+}
+
+/// Each instance's volume.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    /// Such as 10Gi. It can grow if the storage class allows that, and never shrink.
+    #[schemars(length(max = 32))]
+    pub size: String,
+    /// Default: the Kubernetes cluster's default class. It cannot change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub storage_class_name: Option<String>,
+    /// Whether the volumes, passwords and CA outlive this resource. Default: Retain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when_deleted: Option<WhenDeleted>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenDeleted {
+    Retain,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Durability {
+    Required,
+    Preferred,
+    Async,
+}
+
+/// When the primary is replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Failover {
+    /// How long Postgres may leave its standbys unanswered, from 500ms to 10m. Default: 3s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub detect_after: Option<String>,
+    /// Under Async, a standby that is further behind is not promoted. Default: 16Mi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub max_lag: Option<String>,
+}
+
+/// A role that can log in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Role {
+    /// The role's name in Postgres.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// The Secret to write its credentials to. Default: the cluster's name, a dash, and the role's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_secret_ref: Option<SecretKey>,
+}
+
+/// A Secret of your own to take the password from. Default: one is generated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// The Secret's name, in the cluster's namespace.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The key that holds the password.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+/// A database.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Database {
+    /// The database's name in Postgres.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// One of the declared roles.
+    #[schemars(length(min = 1, max = 63))]
+    pub owner: String,
+}
+
+/// How peers and proxies reach an instance, where that is not its pod's own name and port.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Advertise {
+    /// A host name with $(POD_NAME) in it, and optionally $(POD_NAMESPACE).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 200))]
+    pub host: Option<String>,
+    /// The port that leads to Postgres's 5432.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
+    /// The port that leads to the agent's 8008.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub agent_port: Option<u16>,
+}
+
+/// When a change that needs a restart is rolled out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Updates {
+    /// Automatic: by the operator. Lazy: only at `pgkeel restart`, or when a pod is replaced for
+    /// another reason. Default: Automatic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<UpdateMode>,
+    /// Automatic restarts begin only inside one of these. Default: at any time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub windows: Vec<Window>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UpdateMode {
+    Automatic,
+    Lazy,
+}
+
+impl ClusterSpec {
+    pub fn instance_count(&self) -> usize {
+        usize::try_from(self.instances).unwrap_or(0).clamp(1, pgkeel_bundle::MAX_INSTANCES)
+    }
+
+    pub fn roles(&self) -> Vec<Role> {
+        self.roles.clone().unwrap_or_else(|| vec![Role { name: "app".into(), ..Role::default() }])
+    }
+
+    pub fn databases(&self) -> Vec<Database> {
+        let default = || {
+            self.roles()
+                .into_iter()
+                .take(1)
+                .map(|role| Database { name: "app".into(), owner: role.name })
+        };
+        self.databases.clone().unwrap_or_else(|| default().collect())
+    }
+
+    pub fn parameters(&self) -> BTreeMap<String, String> {
+        let text = |value: &IntOrString| match value {
+            IntOrString::Int(number) => number.to_string(),
+            IntOrString::String(text) => text.clone(),
+        };
+        self.parameters.iter().map(|(name, value)| (name.clone(), text(value))).collect()
+    }
+}
+
+impl PostgresCluster {
+    /// The durability in force. Scaling down never weakens it unasked.
+    pub fn durability(&self) -> Durability {
+        let was_required =
+            self.status.as_ref().and_then(|it| it.durability) == Some(Durability::Required);
+        let default = pgkeel_election::Durability::default_for(self.spec.instance_count());
+        let stays_required = was_required || default == pgkeel_election::Durability::Required;
+        self.spec.durability.unwrap_or(if stays_required {
+            Durability::Required
+        } else {
+            Durability::Preferred
+        })
+    }
+}
+
+impl From<Durability> for pgkeel_election::Durability {
+    fn from(durability: Durability) -> Self {
+        match durability {
+            Durability::Required => Self::Required,
+            Durability::Preferred => Self::Preferred,
+            Durability::Async => Self::Async,
+        }
+    }
+}

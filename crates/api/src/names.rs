@@ -1,0 +1,49 @@
+//! The names, labels and ports of what a cluster is made of.
+
+pub const CLUSTER_LABEL: &str = "pgkeel.io/cluster";
+/// `primary` or `standby`, for people. No Service selects by it.
+pub const ROLE_LABEL: &str = "pgkeel.io/role";
+/// `true` on the pods that `-ro` selects.
+pub const READS_LABEL: &str = "pgkeel.io/reads";
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "pgkeel");
+
+/// A hash of what the operator meant by an object. On a pod, of all that is worth a restart.
+pub const INTENT: &str = "pgkeel.io/intent";
+/// On a pod: the operator image that its agent was asked to come from.
+pub const AGENT_IMAGE: &str = "pgkeel.io/agent-image";
+/// On a pod: `pgkeel restart` has asked for it to be replaced.
+pub const RESTART: &str = "pgkeel.io/restart";
+/// On a pod: changing it makes the kubelet refresh the bundle now, not within a minute.
+pub const BUNDLE_REVISION: &str = "pgkeel.io/bundle-revision";
+
+pub const CONTAINER: &str = "postgres";
+pub const POSTGRES_PORT: u16 = 5432;
+pub const AGENT_PORT: u16 = 8008;
+
+/// A StatefulSet's name must leave room for a hash in a 63-character label.
+pub const LONGEST_NAME: usize = 52;
+
+pub fn read_write(cluster: &str) -> String {
+    format!("{cluster}-rw")
+}
+
+pub fn read_only(cluster: &str) -> String {
+    format!("{cluster}-ro")
+}
+
+pub fn headless(cluster: &str) -> String {
+    format!("{cluster}-instances")
+}
+
+/// The agents' ServiceAccount, Role, RoleBinding and Secret. No role's Secret can have this name.
+pub fn agent(cluster: &str) -> String {
+    format!("{cluster}-pgkeel")
+}
+
+pub fn authority(cluster: &str) -> String {
+    format!("{cluster}-pgkeel-ca")
+}
+
+pub fn volume(instance: &str) -> String {
+    format!("data-{instance}")
+}

@@ -1,0 +1,78 @@
+//! `PostgresCluster`'s status.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Durability;
+
+/// The cluster takes writes.
+pub const AVAILABLE: &str = "Available";
+/// Every instance is streaming and up to date.
+pub const READY: &str = "Ready";
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterStatus {
+    /// The generation of the spec that this describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Available: the cluster takes writes. Ready: every instance is streaming and up to date.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The instance that takes writes. Absent during an election.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub primary: Option<String>,
+    /// How many elections there have been, the first start included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<i64>,
+    /// The durability in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub durability: Option<Durability>,
+    /// The major version of the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub postgres_version: Option<i32>,
+    /// How many instances serve or stream.
+    pub ready_instances: i32,
+    /// Each instance that has a pod.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instances: Vec<InstanceStatus>,
+    /// The instances that wait for a restart to take up the spec.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending_restart: Vec<String>,
+    /// The instances whose agent came from another image than the operator's. A restart for any
+    /// reason gives them the current one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub older_agents: Vec<String>,
+    /// The revision of the settings and certificates that the instances should have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle_revision: Option<String>,
+    /// The certificate of the cluster's CA, for clients that verify the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_certificate: Option<String>,
+}
+
+/// One instance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InstanceStatus {
+    /// Its name, and its pod's.
+    pub name: String,
+    /// primary or standby.
+    pub role: String,
+    /// The image that the spec asks for.
+    pub image: String,
+    /// The image that its pod has. It differs during an update, or when a webhook rewrites images.
+    pub running_image: String,
+    /// Why it waits for a restart, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
+}
+
+impl ClusterStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}

@@ -1,0 +1,305 @@
+//! The CRD, with the rules by which the API server refuses a wrong spec.
+
+use kube::CustomResourceExt;
+use pgkeel_bundle::parameters::RESERVED;
+use serde_json::{Value, json};
+
+use crate::PostgresCluster;
+use crate::names::LONGEST_NAME;
+
+const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')";
+const DURATION: &str =
+    r"self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]+)?s|[0-9]+ms)?$') && self != ''";
+
+/// The CustomResourceDefinition of `PostgresCluster`.
+pub fn crd() -> Value {
+    let mut crd = json!(PostgresCluster::crd());
+    let version = &mut crd["spec"]["versions"][0];
+    version["additionalPrinterColumns"] = columns();
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    remove_defaults(&mut schema["properties"]["status"]);
+    for (path, rule) in rules() {
+        let field = path.split('.').filter(|step| !step.is_empty()).fold(
+            &mut *schema,
+            |at, step| match step {
+                "*" => &mut at["items"],
+                name => &mut at["properties"][name],
+            },
+        );
+        match &mut field["x-kubernetes-validations"] {
+            Value::Array(rules) => rules.push(rule),
+            none => *none = json!([rule]),
+        }
+    }
+    crd
+}
+
+/// A default in the status would be written into every object that has none yet.
+fn remove_defaults(schema: &mut Value) {
+    if let Value::Object(fields) = schema {
+        fields.remove("default");
+        fields.values_mut().for_each(remove_defaults);
+    }
+}
+
+fn columns() -> Value {
+    let condition =
+        |kind: &str, field: &str| format!(".status.conditions[?(@.type==\"{kind}\")].{field}");
+    json!([
+        {"name": "Instances", "type": "integer", "jsonPath": ".spec.instances"},
+        {"name": "Primary", "type": "string", "jsonPath": ".status.primary"},
+        {"name": "Available", "type": "string", "jsonPath": condition("Available", "status")},
+        {"name": "Ready", "type": "string", "jsonPath": condition("Ready", "status")},
+        {"name": "Status", "type": "string", "jsonPath": condition("Ready", "reason")},
+        {"name": "Durability", "type": "string", "jsonPath": ".status.durability"},
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        {"name": "Message", "type": "string", "jsonPath": condition("Ready", "message"), "priority": 1},
+    ])
+}
+
+type Rule = (&'static str, Value);
+
+fn rule(path: &'static str, holds: impl Into<String>, message: impl Into<String>) -> Rule {
+    (path, json!({"rule": holds.into(), "message": message.into()}))
+}
+
+fn rules() -> Vec<Rule> {
+    [name_rules(), size_and_time_rules(), parameter_rules(), role_rules(), pod_rules()].concat()
+}
+
+fn name_rules() -> Vec<Rule> {
+    // Only where the old tag was seen to begin with the version; other tags may be a vendor's own.
+    let has_tag = |object: &str, major: &str| {
+        format!("{object}.spec.image.matches(':{major}([.@-][^/]*)?$')")
+    };
+    let leaves = |major: u32| {
+        let (was, is) =
+            (has_tag("oldSelf", &major.to_string()), has_tag("self", &major.to_string()));
+        format!("oldSelf.status.postgresVersion == {major} && {was} && !{is}")
+    };
+    let leaves_its_major = (14..=18).map(leaves).collect::<Vec<_>>().join(" || ");
+    let names_a_major = has_tag("self", "[0-9]{2}");
+    vec![
+        rule(
+            "",
+            format!("size(self.metadata.name) <= {LONGEST_NAME}"),
+            format!(
+                "metadata.name is too long for the objects made from it: use at most {LONGEST_NAME} characters"
+            ),
+        ),
+        rule(
+            "",
+            "self.metadata.name.matches('^[a-z][-a-z0-9]*$')",
+            "metadata.name becomes part of Service names: begin with a letter, and use no dots",
+        ),
+        rule(
+            "",
+            format!(
+                "!(has(oldSelf.status) && has(oldSelf.status.postgresVersion) && {names_a_major} && ({leaves_its_major}))"
+            ),
+            "spec.image names another major version, which cannot open this data: \
+             create a new cluster, and move the data with pg_dump or logical replication",
+        ),
+        rule("spec.instances", "self >= 1 && self <= 9", "use 1 to 9 instances"),
+        rule("spec.image", "self.matches('^[^ \\\\t\\\\n]+$')", "an image's name has no spaces"),
+        rule(
+            "spec.advertise.host",
+            "self.contains('$(POD_NAME)') && self.matches('^([-.a-z0-9]|[$][(]POD_NAME(SPACE)?[)])+$')",
+            "give a lower-case host name with $(POD_NAME) in it, such as $(POD_NAME).db.example",
+        ),
+    ]
+}
+
+fn size_and_time_rules() -> Vec<Rule> {
+    let between = |low, high| {
+        format!(
+            "{DURATION} && duration(self) >= duration('{low}') && duration(self) <= duration('{high}')"
+        )
+    };
+    vec![
+        rule(
+            "spec.storage.size",
+            format!("{SIZE} && quantity(self).isGreaterThan(quantity('0'))"),
+            "give a size such as 10Gi",
+        ),
+        rule(
+            "spec.storage.size",
+            "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))",
+            "a volume cannot shrink: keep the old size, or move the data to a new cluster",
+        ),
+        rule(
+            "spec.storage",
+            "has(self.storageClassName) == has(oldSelf.storageClassName) \
+             && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",
+            "storageClassName cannot change: keep the old one, or move the data to a new cluster",
+        ),
+        rule("spec.sharedMemory", SIZE, "give a size such as 1Gi"),
+        rule("spec.failover.maxLag", SIZE, "give a size such as 16Mi"),
+        rule(
+            "spec.failover.detectAfter",
+            between("500ms", "10m"),
+            "give a time from 500ms to 10m, such as 3s",
+        ),
+        rule(
+            "spec.updates.windows.*.duration",
+            between("1m", "168h"),
+            "give a time from 1m to 168h, such as 2h",
+        ),
+        rule(
+            "spec.updates.windows.*.start",
+            "self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')",
+            "give a time of day as HH:MM, such as \"02:30\"",
+        ),
+        rule(
+            "spec.updates.windows.*.timeZone",
+            "self.matches('^[A-Z][^:]*$') && self != 'Local' && timestamp(0).getHours(self) >= 0",
+            "give an IANA time zone, such as Europe/Berlin",
+        ),
+    ]
+}
+
+fn parameter_rules() -> Vec<Rule> {
+    let forbid = |pattern: String, why: &str| {
+        let refused = format!("self.filter(name, name.matches('{pattern}'))");
+        let rule = json!({
+            "rule": format!("!self.exists(name, name.matches('{pattern}'))"),
+            "messageExpression": format!("'%s cannot be set: {why}'.format([{refused}[0]])"),
+            "message": format!("a parameter cannot be set: {why}"),
+        });
+        ("spec.parameters", rule)
+    };
+    let reserved = RESERVED.iter().map(|group| {
+        forbid(format!("(?i)^({})$", group.names.join("|").replace('*', "[^.]*")), group.instead)
+    });
+    let well_formed = rule(
+        "spec.parameters",
+        "self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*)?$'))",
+        "a parameter's name has only letters, digits and underscores, and at most one dot",
+    );
+    let wal_level = rule(
+        "spec.parameters",
+        "!('wal_level' in self) || self['wal_level'] != 'minimal'",
+        "wal_level cannot be minimal: standbys need replica or logical",
+    );
+    reserved.chain([well_formed, wal_level]).collect()
+}
+
+fn role_rules() -> Vec<Rule> {
+    let fits = r"size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')";
+    let unique = "self.all(one, self.exists_one(other, other.name == one.name))";
+    let secret_name =
+        "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')";
+    vec![
+        rule("spec.roles", unique, "each role's name must be different"),
+        rule("spec.databases", unique, "each database's name must be different"),
+        rule("spec.roles.*.name", fits, "use at most 63 bytes, and no control characters"),
+        rule("spec.databases.*.name", fits, "use at most 63 bytes, and no control characters"),
+        rule(
+            "spec.roles.*.name",
+            "!self.matches('^(postgres|public|none|pg_.*|pgkeel.*)$')",
+            "this name is reserved for Postgres or pgkeel: choose another",
+        ),
+        rule(
+            "spec.databases.*.name",
+            "!(self in ['postgres', 'template0', 'template1'])",
+            "this name is reserved for Postgres: choose another",
+        ),
+        rule(
+            "spec.roles.*.secretName",
+            secret_name,
+            "use lower-case letters, digits, dashes and dots",
+        ),
+        rule(
+            "spec.roles.*.passwordSecretRef.name",
+            secret_name,
+            "use lower-case letters, digits, dashes and dots",
+        ),
+        rule(
+            "spec",
+            "!has(self.databases) || self.databases.all(it, has(self.roles) \
+             ? self.roles.exists(role, role.name == it.owner) : it.owner == 'app')",
+            "each owner in spec.databases must be declared in spec.roles: add the role there",
+        ),
+    ]
+}
+
+/// The commonest mistakes. The operator checks the merged pod for the rest.
+fn pod_rules() -> Vec<Rule> {
+    const CONTAINER: &str = "spec.podTemplate.spec.containers.*";
+    let unless_other = |holds: &str| format!("self.name != 'postgres' || {holds}");
+    vec![
+        rule(
+            CONTAINER,
+            unless_other("!(has(self.command) || has(self.args))"),
+            "the postgres container's command and args run the agent: remove them",
+        ),
+        rule(
+            CONTAINER,
+            unless_other("!has(self.image)"),
+            "set the postgres container's image in spec.image",
+        ),
+        rule(
+            CONTAINER,
+            unless_other(
+                "!has(self.volumeMounts) || self.volumeMounts.all(it, !it.mountPath.matches('^/pgkeel(/|$)'))",
+            ),
+            "volumeMounts under /pgkeel hold the data and the agent: mount elsewhere",
+        ),
+        rule(
+            "spec.podTemplate.spec.volumes.*.name",
+            "self != 'data' && !self.startsWith('pgkeel-')",
+            "this volume holds the data or the agent: choose another name",
+        ),
+    ]
+}
+
+/// Any pod template, with just the fields that `pod_rules` reads spelt out.
+pub(crate) fn pod_template(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let open = |description: &str, required: &[&str], properties: Value| {
+        json!({"type": "object", "description": description, "required": required, "properties": properties,
+            "x-kubernetes-preserve-unknown-fields": true})
+    };
+    let text = |description: &str| json!({"type": "string", "maxLength": 1024, "description": description});
+    let list = |description: &str, items: Value| json!({"type": "array", "maxItems": 64, "description": description, "items": items});
+    let words = |description: &str| json!({"type": "array", "description": description, "items": {"type": "string"}});
+    let mount =
+        open("A mount.", &["mountPath"], json!({"mountPath": text("Where it is mounted.")}));
+    let container = open(
+        "A container.",
+        &["name"],
+        json!({
+            "name": text("postgres, to change the generated container; any other name adds one."),
+            "image": text("The image of an added container."),
+            "command": words("The command of an added container."),
+            "args": words("The arguments of an added container."),
+            "volumeMounts": list("Merged by mountPath.", mount),
+        }),
+    );
+    let volume = open("A volume.", &["name"], json!({"name": text("The volume's name.")}));
+    let spec = json!({"containers": list("Merged by name.", container), "volumes": list("Merged by name.", volume)});
+    let template = open("", &[], json!({"spec": open("Any field of a pod's spec.", &[], spec)}));
+    schemars::Schema::try_from(template).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(path: &str, schema: &Value) -> Vec<String> {
+        let fields = schema["properties"].as_object().into_iter().flatten();
+        let below = fields.flat_map(|(name, field)| {
+            let path = format!("{path}.{name}");
+            let bare = field["description"].as_str().is_none_or(str::is_empty);
+            let deeper = [undescribed(&path, field), undescribed(&path, &field["items"])].concat();
+            bare.then_some(path).into_iter().chain(deeper)
+        });
+        below.collect()
+    }
+
+    #[test]
+    fn every_field_has_a_description_and_every_rule_a_field() {
+        // A rule whose path is wrong makes a field of its own, which has no description.
+        let schema = &crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        assert_eq!(undescribed("", schema), Vec::<String>::new());
+    }
+}

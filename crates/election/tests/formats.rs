@@ -1,0 +1,35 @@
+//! What a release has stored opens in every later one.
+
+use pgkeel_election::{Document, FormatError};
+use serde_json::{Value, json};
+
+const RECORD_1: &str = include_str!("formats/record-1.json");
+
+fn rewritten(stored: &Value) -> Value {
+    let document = Document::decode(&stored.to_string()).expect("the format is known");
+    assert!(document.record().is_some(), "it was taken for a lost record");
+    serde_json::from_str(&document.encode()).expect("it is JSON")
+}
+
+#[test]
+fn format_1_is_read_whole() {
+    let stored = serde_json::from_str(RECORD_1).unwrap();
+    assert_eq!(rewritten(&stored), stored);
+}
+
+#[test]
+fn what_a_later_release_adds_is_kept() {
+    let mut stored: Value = serde_json::from_str(RECORD_1).unwrap();
+    for part in ["", "/claim", "/quorum", "/change", "/reports/db-0", "/reports/db-0/notes"] {
+        stored.pointer_mut(part).unwrap()["added"] = json!({"later": [1]});
+    }
+    stored["reports"]["db-0"]["activity"] = "Dreaming".into();
+    assert_eq!(rewritten(&stored), stored);
+}
+
+#[test]
+fn a_newer_format_is_refused_and_damage_counts_as_loss() {
+    let newer = RECORD_1.replacen(r#""format": 1"#, r#""format": 2"#, 1);
+    assert!(matches!(Document::decode(&newer), Err(FormatError::Newer(2))));
+    assert_eq!(Document::decode(&RECORD_1[..100]).unwrap(), Document::default());
+}

@@ -1,0 +1,178 @@
+//! Every write. Each is a server-side apply or a narrow patch; nothing is ever replaced.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Api, Client, Resource, ResourceExt};
+use pgkeel_api::{AVAILABLE, ClusterStatus, PostgresCluster, READY};
+use pgkeel_election::{Id, request_restart, request_switchover};
+use pgkeel_store::{LeaseStore, Store};
+use serde_json::json;
+
+use super::build::Kind;
+use super::observe::Seen;
+use super::plan::{Plan, Problem};
+use super::roll::Action;
+use crate::NAME;
+
+/// Carries out the plan. What the API server refuses becomes the plan's problem.
+pub async fn apply(client: &Client, seen: &Seen, plan: &mut Plan) {
+    let refused = |what: String, cause: kube::Error| {
+        let cause = if let kube::Error::Api(status) = &cause {
+            status.message.clone()
+        } else {
+            cause.to_string()
+        };
+        Problem::new("WriteRefused", format!("Cannot {what}: {cause}"))
+    };
+    let (namespace, narrow) =
+        (seen.namespace(), PatchParams { field_manager: Some(NAME.into()), ..Default::default() });
+    for ((kind, name), object) in &plan.objects {
+        let applied = kind
+            .api(client, namespace)
+            .patch(name, &PatchParams::apply(NAME).force(), &Patch::Apply(object))
+            .await;
+        if let Err(cause) = applied {
+            // Later objects depend on earlier ones: no pod should start without its Secret.
+            plan.problem = Some(refused(format!("apply {kind:?} {name}"), cause));
+            break;
+        }
+    }
+    for name in &plan.volumes_to_grow {
+        let size = Patch::Merge(
+            json!({"spec": {"resources": {"requests": {"storage": seen.cluster.spec.storage.size}}}}),
+        );
+        if let Err(cause) = Kind::Volume.api(client, namespace).patch(name, &narrow, &size).await {
+            plan.problem.get_or_insert(refused(format!("grow the volume {name}"), cause));
+        }
+    }
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    for (name, patch) in &plan.pod_patches {
+        match pods.patch_metadata(name, &narrow, &Patch::Merge(patch)).await {
+            Err(cause) if !is_race(&cause) => {
+                _ = plan.problem.get_or_insert(refused(format!("label {name}"), cause))
+            }
+            _ => {}
+        }
+    }
+    if let Some(action) = &plan.roll.action
+        && let Err(cause) = act(client, seen, action).await
+    {
+        plan.problem.get_or_insert(refused("go on with the update".into(), cause));
+    }
+}
+
+/// The object changed or went since it was read. That wakes the controller, which plans afresh.
+fn is_race(cause: &kube::Error) -> bool {
+    let is_other_uid = |message: &str| message.contains("metadata.uid");
+    matches!(cause, kube::Error::Api(status) if [404, 409].contains(&status.code) || is_other_uid(&status.message))
+}
+
+async fn act(client: &Client, seen: &Seen, action: &Action) -> kube::Result<()> {
+    let (document, id) = (seen.document(), Id(pgkeel_link::random_u64()));
+    let (reason, note, request) = match action {
+        Action::Replace(name) => ("Replacing", format!("Replacing the pod {name}."), None),
+        Action::Restart(name) => {
+            let request = document.record().map(|record| request_restart(record, name, id));
+            ("Restarting", format!("Restarting Postgres in {name}."), request)
+        }
+        Action::Switchover(to) => (
+            "SwitchingOver",
+            format!("Moving the primary to {to}."),
+            request_switchover(&document, Some(to)).ok(),
+        ),
+    };
+    let done = match (action, request.zip(seen.stored.as_ref())) {
+        (Action::Replace(name), _) => {
+            let uid = seen.instances.get(name).map(|pod| pod.uid.clone());
+            let params = DeleteParams::default()
+                .preconditions(Preconditions { uid, resource_version: None });
+            Api::<Pod>::namespaced(client.clone(), seen.namespace())
+                .delete(name, &params)
+                .await
+                .map(|_| true)
+        }
+        (_, Some((request, stored))) => {
+            let store =
+                Store::Lease(LeaseStore::new(client.clone(), seen.namespace(), seen.name()));
+            match store.write(&stored.version, &request.into()).await {
+                Err(pgkeel_store::Error::Lease(cause)) => Err(*cause),
+                written => Ok(written.is_ok()),
+            }
+        }
+        (_, None) => Ok(false),
+    };
+    match done {
+        Ok(true) => tell(client, &seen.cluster, EventType::Normal, reason, &note).await,
+        Err(cause) if !is_race(&cause) => return Err(cause),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Writes the status if it has changed, with an event for a new primary or a new state.
+pub async fn publish(
+    client: &Client,
+    cluster: &PostgresCluster,
+    status: &ClusterStatus,
+) -> kube::Result<()> {
+    let old = cluster.status.clone().unwrap_or_default();
+    // Compared as JSON, which keeps times to the second as the API server does.
+    if json!(old) == json!(status) {
+        return Ok(());
+    }
+    let clusters = Api::<PostgresCluster>::namespaced(
+        client.clone(),
+        &cluster.namespace().unwrap_or_default(),
+    );
+    let patch = json!({"apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster", "metadata": {"uid": cluster.uid()}, "status": status});
+    clusters
+        .patch_status(&cluster.name_any(), &PatchParams::apply(NAME).force(), &Patch::Apply(patch))
+        .await?;
+
+    if let Some(primary) = status.primary.as_ref().filter(|_| status.primary != old.primary) {
+        let note =
+            format!("{primary} is the primary, in epoch {}.", status.epoch.unwrap_or_default());
+        tell(client, cluster, EventType::Normal, "PrimaryChanged", &note).await;
+    }
+    let is_true =
+        |status: &ClusterStatus, kind| status.condition(kind).is_some_and(|it| it.status == "True");
+    if let Some(ready) = status
+        .condition(READY)
+        .filter(|it| old.condition(READY).map(|it| &it.reason) != Some(&it.reason))
+    {
+        let routine =
+            ["Healthy", "Starting", "Updating", "Resizing", "Reconfiguring", super::roll::PENDING];
+        let is_first_start = old.postgres_version.is_none() && ready.reason == "WaitingForStandbys";
+        let lost_writes = is_true(&old, AVAILABLE) && !is_true(status, AVAILABLE);
+        let is_routine =
+            (routine.contains(&ready.reason.as_str()) || is_first_start) && !lost_writes;
+        let kind = if is_routine { EventType::Normal } else { EventType::Warning };
+        tell(client, cluster, kind, &ready.reason, &ready.message).await;
+    }
+    Ok(())
+}
+
+async fn tell(
+    client: &Client,
+    cluster: &PostgresCluster,
+    type_: EventType,
+    reason: &str,
+    note: &str,
+) {
+    tracing::info!(namespace = cluster.namespace(), cluster = cluster.name_any(), "{note}");
+    // The API server takes at most 1 kB.
+    let note = Some(note[..note.floor_char_boundary(1000)].to_owned());
+    let event = Event {
+        type_,
+        reason: reason.to_owned(),
+        note,
+        action: "Reconcile".into(),
+        secondary: None,
+    };
+    if let Err(cause) =
+        Recorder::new(client.clone(), NAME.into()).publish(&event, &cluster.object_ref(&())).await
+    {
+        tracing::warn!("cannot record an event: {cause}");
+    }
+}

@@ -1,0 +1,27 @@
+//! The record's Lease, and the agents' right to it and to the `-rw` Service. They have no other.
+
+use pgkeel_api::names;
+use pgkeel_store::lease_name;
+use serde_json::json;
+
+use super::{Draft, Kind};
+
+pub(super) fn access(cluster: &str) -> [Draft; 4] {
+    let name = names::agent(cluster);
+    let rule = |group: &str, resource: &str, name: String| json!({"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": ["get", "watch", "patch"]});
+    let rules = [
+        rule("coordination.k8s.io", "leases", lease_name(cluster)),
+        rule("", "services", names::read_write(cluster)),
+    ];
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": name}],
+    });
+    [
+        Draft::new(Kind::ServiceAccount, name.clone(), json!({})),
+        Draft::new(Kind::Role, name.clone(), json!({"rules": rules})),
+        Draft::new(Kind::RoleBinding, name, binding),
+        // Empty: the record is the agents' to write, and applying this leaves it alone.
+        Draft::new(Kind::Lease, lease_name(cluster), json!({})),
+    ]
+}

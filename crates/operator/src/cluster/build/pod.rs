@@ -1,0 +1,191 @@
+//! An instance's pod.
+
+use pgkeel_api::names::{
+    self, AGENT_IMAGE, AGENT_PORT, CLUSTER_LABEL, CONTAINER, INTENT, POSTGRES_PORT,
+};
+use pgkeel_link::digest;
+use serde_json::{Value, json};
+
+use super::labels;
+use crate::Operator;
+use crate::cluster::observe::Seen;
+use crate::cluster::plan::Problem;
+use crate::merge::merge;
+
+const INIT_CONTAINER: &str = "pgkeel-agent";
+/// The official image's `postgres` user. Any other works as well.
+const UID: u32 = 999;
+const SOCKET_DIR: &str = "/pgkeel/run/postgres";
+
+/// The template, and the hash that decides whether a pod is out of date.
+///
+/// That hash covers what the user asked for and nothing of how we render it, so neither a new
+/// operator nor a webhook can ever cause a restart. A field that is added to it must leave it
+/// unchanged while the field is unset.
+pub(super) fn template(seen: &Seen, operator: &Operator) -> Result<(Value, String), Problem> {
+    let spec = &seen.cluster.spec;
+    let patch = spec.pod_template.clone().unwrap_or_else(|| json!({}));
+    let intent = digest(&json!([spec.image, spec.shared_memory, patch]).to_string());
+    let ours = json!({
+        "metadata": {"labels": labels(seen.name()), "annotations": annotations(seen.name(), operator, &intent)},
+        "spec": pod(seen, operator),
+    });
+    let mut merged = ours.clone();
+    merge(&mut merged, &patch);
+    match broken_part(&ours, &merged) {
+        None => Ok((merged, intent)),
+        Some(part) => {
+            let message = format!(
+                "spec.podTemplate changes {part}, which the agent needs as it is. Remove that change."
+            );
+            Err(Problem::new("InvalidSpec", message))
+        }
+    }
+}
+
+/// The hints for meshes do nothing where that mesh is absent.
+fn annotations(cluster: &str, operator: &Operator, intent: &str) -> Value {
+    json!({
+        INTENT: intent,
+        AGENT_IMAGE: operator.image,
+        "kubectl.kubernetes.io/default-container": CONTAINER,
+        "config.linkerd.io/opaque-ports": format!("{POSTGRES_PORT},{AGENT_PORT}"),
+        "consul.hashicorp.com/kubernetes-service": names::headless(cluster),
+    })
+}
+
+fn pod(seen: &Seen, operator: &Operator) -> Value {
+    let (name, spec) = (seen.name(), &seen.cluster.spec);
+    let peers = json!({"matchLabels": {CLUSTER_LABEL: name}});
+    let mut security = json!({"runAsNonRoot": true, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}});
+    if !seen.uid_is_assigned {
+        merge(&mut security, &json!({"runAsUser": UID, "runAsGroup": UID, "fsGroup": UID}));
+    }
+    json!({
+        "serviceAccountName": names::agent(name),
+        "automountServiceAccountToken": true,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": 60,
+        "securityContext": security,
+        // Preferences, because a pod whose volume is tied to a node must always be able to return.
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}},
+        ]}},
+        "topologySpreadConstraints": [
+            {"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers},
+        ],
+        "initContainers": [{
+            "name": INIT_CONTAINER,
+            "image": operator.image,
+            "command": ["/pgkeel", "copy-agent", "/out"],
+            "volumeMounts": [{"name": "pgkeel-bin", "mountPath": "/out"}],
+            "securityContext": restricted_container(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }],
+        "containers": [postgres(name, &spec.image)],
+        "volumes": [
+            {"name": "pgkeel-bin", "emptyDir": {}},
+            {"name": "pgkeel-bundle", "secret": {"secretName": names::agent(name)}},
+            {"name": "pgkeel-run", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": spec.shared_memory.as_deref().unwrap_or("1Gi")}},
+            {"name": "tmp", "emptyDir": {}},
+        ],
+    })
+}
+
+fn postgres(cluster: &str, image: &str) -> Value {
+    let probe = |path: &str, period: u32, failures: u32| {
+        json!({"httpGet": {"scheme": "HTTPS", "port": AGENT_PORT, "path": path},
+            "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
+    };
+    json!({
+        "name": CONTAINER,
+        "image": image,
+        "command": [
+            "/pgkeel/bin/pgkeel", "agent", "--cluster", cluster, "--name", "$(POD_NAME)", "--volume", "/pgkeel/data",
+            "--run", SOCKET_DIR, "--bundle", format!("/pgkeel/bundle/{}", pgkeel_bundle::FILE),
+        ],
+        "env": [
+            {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            // For `kubectl exec -- psql`.
+            {"name": "PGHOST", "value": SOCKET_DIR},
+            {"name": "PGUSER", "value": pgkeel_bundle::SUPERUSER},
+        ],
+        "ports": [{"name": "postgres", "containerPort": POSTGRES_PORT}, {"name": "agent", "containerPort": AGENT_PORT}],
+        "readinessProbe": probe("/readyz", 1, 3),
+        // It asks only the agent, and allows two minutes for a mesh that carries probes to start.
+        "livenessProbe": probe("/livez", 10, 12),
+        "securityContext": restricted_container(),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "data", "mountPath": "/pgkeel/data"},
+            {"name": "pgkeel-bin", "mountPath": "/pgkeel/bin", "readOnly": true},
+            {"name": "pgkeel-bin", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": true},
+            {"name": "pgkeel-bundle", "mountPath": "/pgkeel/bundle", "readOnly": true},
+            {"name": "pgkeel-run", "mountPath": "/pgkeel/run"},
+            {"name": "shm", "mountPath": "/dev/shm"},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+    })
+}
+
+/// What Pod Security `restricted` asks of a container, and a read-only root besides.
+pub fn restricted_container() -> Value {
+    json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
+}
+
+/// The first part that the agent needs and the user's patch has changed.
+fn broken_part(ours: &Value, merged: &Value) -> Option<String> {
+    let (ours, merged) = (essentials(ours), essentials(merged));
+    let changed = ours
+        .iter()
+        .find(|part| !merged.contains(part))
+        .or_else(|| merged.iter().find(|part| !ours.contains(part)));
+    changed.map(|(name, _)| name.clone())
+}
+
+fn essentials(template: &Value) -> Vec<(String, Value)> {
+    let spec = &template["spec"];
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let named = |list: &Value, name: &str| {
+        items(list).into_iter().find(|it| it["name"] == name).unwrap_or_default()
+    };
+    let mut parts = Vec::new();
+    for field in [
+        "serviceAccountName",
+        "automountServiceAccountToken",
+        "restartPolicy",
+        "hostname",
+        "subdomain",
+    ] {
+        parts.push((format!("spec.{field}"), spec[field].clone()));
+    }
+    for (map, key) in
+        [("labels", CLUSTER_LABEL), ("annotations", INTENT), ("annotations", names::RESTART)]
+    {
+        parts.push((format!("metadata.{map}[{key}]"), template["metadata"][map][key].clone()));
+    }
+    for (list, name) in [("containers", CONTAINER), ("initContainers", INIT_CONTAINER)] {
+        let container = named(&spec[list], name);
+        let part = |field: &str| format!("the {name} container's {field}");
+        parts.extend(
+            ["command", "args", "restartPolicy"]
+                .map(|field| (part(field), container[field].clone())),
+        );
+        parts.push((part("variable POD_NAME"), named(&container["env"], "POD_NAME")));
+        for mount in items(&container["volumeMounts"]) {
+            let path = mount["mountPath"].as_str().unwrap_or_default().to_owned();
+            if path.starts_with("/pgkeel/") || ["/pgkeel", "/out"].contains(&path.as_str()) {
+                parts.push((part(&format!("mount at {path}")), mount));
+            }
+        }
+    }
+    parts.push((
+        "the postgres container's image".into(),
+        named(&spec["containers"], CONTAINER)["image"].clone(),
+    ));
+    for name in ["data", "pgkeel-bin", "pgkeel-bundle", "pgkeel-run"] {
+        parts.push((format!("the volume {name}"), named(&spec["volumes"], name)));
+    }
+    parts
+}

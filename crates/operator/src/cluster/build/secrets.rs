@@ -1,0 +1,229 @@
+//! The CA, each role's credentials, and the bundle that gives the agents all that they need.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use pgkeel_api::names::{self, AGENT_PORT, POSTGRES_PORT};
+use pgkeel_api::{parse_bytes, parse_duration};
+use pgkeel_bundle::{
+    Bundle, Certificates, DEFAULT_MAX_LAG_BYTES, Database, MAX_INSTANCES, Role, Settings,
+    instance_names,
+};
+use pgkeel_election::{Address, Name, Names, decode_versioned, encode_versioned};
+use pgkeel_link::{Authority, Identity, Secret, digest};
+use serde_json::json;
+
+use super::{Draft, Kind, is_ours};
+use crate::Operator;
+use crate::cluster::observe::Seen;
+use crate::cluster::plan::Problem;
+
+const DEFAULT_DETECT_AFTER: Duration = Duration::from_secs(3);
+
+pub(super) fn secrets(
+    seen: &Seen,
+    operator: &Operator,
+    members: &Names,
+    now: Timestamp,
+) -> Result<(Bundle, Vec<Draft>), Problem> {
+    let (name, spec) = (seen.name(), &seen.cluster.spec);
+    let no_certificate = |cause: anyhow::Error| {
+        Problem::new("CertificateFailed", format!("Cannot issue a certificate: {cause:#}"))
+    };
+    let authority = authority(seen, now).map_err(no_certificate)?;
+    let (addresses, current) = (addresses(seen), current_bundle(seen));
+    let current_certificates = current.as_ref().map(|bundle| &bundle.certificates);
+    let certificates = Certificates::keep_or_issue(
+        current_certificates,
+        &authority,
+        &addresses,
+        &service_hosts(seen, operator),
+        now,
+    );
+    let certificates = certificates.map_err(no_certificate)?;
+
+    let own = [("tls.crt", authority.certificate()), ("tls.key", authority.0.key.expose())];
+    let mut drafts = vec![Draft { is_precious: true, ..secret(names::authority(name), &own) }];
+    let mut roles = Vec::new();
+    for declared in spec.roles() {
+        let secret_name = role_secret_name(name, &declared);
+        if secret_name == names::agent(name) || drafts.iter().any(|draft| draft.name == secret_name)
+        {
+            let message = format!(
+                "The role {:?} would share the Secret {secret_name}. Give it a secretName of its own.",
+                declared.name
+            );
+            return Err(Problem::new("InvalidSpec", message));
+        }
+        let role = Role {
+            name: declared.name.clone(),
+            password: password(seen, &declared, current.as_ref())?,
+        };
+        drafts.push(credentials(seen, secret_name, &role, authority.certificate()));
+        roles.push(role);
+    }
+
+    let detect_after = spec
+        .failover
+        .detect_after
+        .as_deref()
+        .and_then(parse_duration)
+        .unwrap_or(DEFAULT_DETECT_AFTER);
+    let settings = Settings {
+        cluster: name.to_owned(),
+        members: members.clone(),
+        addresses,
+        listen: Some(Address { host: "*".into(), port: POSTGRES_PORT, agent_port: AGENT_PORT }),
+        durability: seen.cluster.durability().into(),
+        detect_after_ms: detect_after.as_millis().try_into().unwrap_or(u64::MAX),
+        max_lag_bytes: spec
+            .failover
+            .max_lag
+            .as_deref()
+            .and_then(parse_bytes)
+            .unwrap_or(DEFAULT_MAX_LAG_BYTES),
+        // An absent standby must never fill the volumes of the others.
+        max_retained_wal_bytes: parse_bytes(&spec.storage.size).unwrap_or_default() / 4,
+        parameters: spec.parameters(),
+        roles,
+        databases: spec
+            .databases()
+            .into_iter()
+            .map(|it| Database { name: it.name, owner: it.owner })
+            .collect(),
+    };
+    let bundle = Bundle::new(settings, certificates);
+    drafts.push(secret(names::agent(name), &[(pgkeel_bundle::FILE, &encode_versioned(&bundle))]));
+    Ok((bundle, drafts))
+}
+
+/// The bundle that the instances have been given.
+pub fn current_bundle(seen: &Seen) -> Option<Bundle> {
+    decode_versioned(&read_own(seen, &names::agent(seen.name()), pgkeel_bundle::FILE)?).ok()
+}
+
+/// `<cluster>-<role>`, with a hash in place of whatever a Secret's name cannot hold.
+pub(super) fn role_secret_name(cluster: &str, role: &pgkeel_api::Role) -> String {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let words: Vec<_> = role.name.split(|c| !plain(c)).filter(|word| !word.is_empty()).collect();
+    match &role.secret_name {
+        Some(name) => name.clone(),
+        None if role.name.chars().all(|c| plain(c) || "-_".contains(c))
+            && role.name.ends_with(plain) =>
+        {
+            format!("{cluster}-{}", role.name.replace('_', "-"))
+        }
+        None => [&[cluster][..], &words, &[&digest(&role.name)[..8]]].concat().join("-"),
+    }
+}
+
+fn authority(seen: &Seen, now: Timestamp) -> anyhow::Result<Authority> {
+    let part = |key| read_own(seen, &names::authority(seen.name()), key);
+    match part("tls.crt").zip(part("tls.key")) {
+        Some((certificate, key)) => Ok(Authority(Identity { certificate, key: key.into() })),
+        None => Authority::generate(now),
+    }
+}
+
+/// The user's, or else the one in use, so that deleting a role's Secret breaks no application.
+fn password(
+    seen: &Seen,
+    role: &pgkeel_api::Role,
+    current: Option<&Bundle>,
+) -> Result<Secret, Problem> {
+    if let Some(source) = &role.password_secret_ref {
+        let given =
+            read(seen, &source.name, &source.key).filter(|it| !it.is_empty() && !it.contains('\0'));
+        return given.map(Secret::from).ok_or_else(|| {
+            let (name, key) = (&source.name, &source.key);
+            let message = format!("The role {:?} takes its password from the key {key:?} of the Secret {name}, which is missing or empty.", role.name);
+            Problem::new("PasswordMissing", message)
+        });
+    }
+    let written = read_own(seen, &role_secret_name(seen.name(), role), "password")
+        .filter(|it| !it.is_empty());
+    let in_use =
+        || Some(current?.settings.roles.iter().find(|it| it.name == role.name)?.password.clone());
+    Ok(written.map(Secret::from).or_else(in_use).unwrap_or_else(Secret::generate))
+}
+
+fn credentials(seen: &Seen, name: String, role: &Role, authority: &str) -> Draft {
+    let databases = seen.cluster.spec.databases();
+    let database = databases.iter().find(|it| it.owner == role.name).or(databases.first());
+    let database = database.map_or("postgres", |it| &it.name);
+    let host = format!("{}.{}.svc", names::read_write(seen.name()), seen.namespace());
+    let entries = [
+        ("username", role.name.as_str()),
+        ("password", role.password.expose()),
+        ("host", &host),
+        ("port", &POSTGRES_PORT.to_string()),
+        ("dbname", database),
+        ("uri", &role.uri(&host, POSTGRES_PORT, database, "require")),
+        ("ca.crt", authority),
+    ];
+    Draft { is_precious: true, ..secret(name, &entries) }
+}
+
+/// Names stop at `.svc`, so that the search path supplies whatever the cluster's domain is.
+fn addresses(seen: &Seen) -> BTreeMap<Name, Address> {
+    let advertise = &seen.cluster.spec.advertise;
+    let default = format!("$(POD_NAME).{}.$(POD_NAMESPACE).svc", names::headless(seen.name()));
+    let host =
+        advertise.host.as_ref().unwrap_or(&default).replace("$(POD_NAMESPACE)", seen.namespace());
+    let address = |name: &str| Address {
+        host: host.replace("$(POD_NAME)", name),
+        port: advertise.port.unwrap_or(POSTGRES_PORT),
+        agent_port: advertise.agent_port.unwrap_or(AGENT_PORT),
+    };
+    instance_names(seen.name(), MAX_INSTANCES)
+        .into_iter()
+        .map(|name| (name.clone(), address(&name)))
+        .collect()
+}
+
+/// Every spelling of `-rw` and `-ro`, and `localhost` for a forwarded port.
+fn service_hosts(seen: &Seen, operator: &Operator) -> Vec<String> {
+    let namespace = seen.namespace();
+    let mut suffixes = vec![String::new(), format!(".{namespace}"), format!(".{namespace}.svc")];
+    suffixes
+        .extend(operator.cluster_domain.iter().map(|domain| format!(".{namespace}.svc.{domain}")));
+    let services = [names::read_write(seen.name()), names::read_only(seen.name())];
+    let hosts = services
+        .iter()
+        .flat_map(|service| suffixes.iter().map(move |suffix| format!("{service}{suffix}")));
+    hosts.chain(["localhost".to_owned()]).collect()
+}
+
+fn secret(name: String, entries: &[(&str, &str)]) -> Draft {
+    let data: BTreeMap<_, _> =
+        entries.iter().map(|(key, text)| (key, ByteString(text.as_bytes().to_vec()))).collect();
+    Draft::new(Kind::Secret, name, json!({"data": data}))
+}
+
+fn read_own(seen: &Seen, secret: &str, key: &str) -> Option<String> {
+    seen.object(Kind::Secret, secret)
+        .filter(|it| is_ours(seen, it))
+        .and_then(|_| read(seen, secret, key))
+}
+
+fn read(seen: &Seen, secret: &str, key: &str) -> Option<String> {
+    let value = seen.object(Kind::Secret, secret)?.data["data"][key].clone();
+    String::from_utf8(serde_json::from_value::<ByteString>(value).ok()?.0).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_role_gets_a_valid_secret_name() {
+        let name = |role: &str| {
+            role_secret_name("shop", &pgkeel_api::Role { name: role.into(), ..Default::default() })
+        };
+        assert_eq!((name("app"), name("read_only")), ("shop-app".into(), "shop-read-only".into()));
+        assert_eq!(name("Ünï o'brien"), format!("shop-n-o-brien-{}", &digest("Ünï o'brien")[..8]));
+        assert_ne!(name("App"), name("APP"));
+    }
+}

@@ -1,0 +1,51 @@
+//! The StatefulSet and its disruption budget.
+
+use pgkeel_api::WhenDeleted;
+use pgkeel_api::names::{self, CLUSTER_LABEL};
+use serde_json::{Value, json};
+
+use super::{Draft, Kind, labels};
+use crate::cluster::observe::Seen;
+
+pub(super) fn stateful_set(seen: &Seen, replicas: usize, template: Value) -> [Draft; 2] {
+    let (name, storage) = (seen.name(), &seen.cluster.spec.storage);
+    let selector = json!({"matchLabels": {CLUSTER_LABEL: name}});
+    let budget = json!({"spec": {
+        "selector": selector,
+        // A minority, but never none: a single instance must not block a drain for good.
+        "maxUnavailable": (replicas.saturating_sub(1) / 2).max(1),
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }});
+    let set = json!({"spec": {
+        "replicas": replicas,
+        "serviceName": names::headless(name),
+        "selector": selector,
+        // Kubernetes brings back any pod at once, and leaves the order of updates to us.
+        "podManagementPolicy": "Parallel",
+        "updateStrategy": {"type": "OnDelete"},
+        "persistentVolumeClaimRetentionPolicy": {
+            "whenDeleted": storage.when_deleted.unwrap_or(WhenDeleted::Retain),
+            "whenScaled": "Retain",
+        },
+        "template": template,
+        "volumeClaimTemplates": claim_templates(seen),
+    }});
+    [
+        Draft::new(Kind::PodDisruptionBudget, name.into(), budget),
+        Draft::new(Kind::StatefulSet, name.into(), set),
+    ]
+}
+
+/// These cannot change, so once they exist they are repeated as they are. A volume grows by a patch.
+fn claim_templates(seen: &Seen) -> Value {
+    if let Some(live) = seen.object(Kind::StatefulSet, seen.name()) {
+        return live.data["spec"]["volumeClaimTemplates"].clone();
+    }
+    let storage = &seen.cluster.spec.storage;
+    let mut spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
+    storage
+        .storage_class_name
+        .iter()
+        .for_each(|class| spec["storageClassName"] = class.as_str().into());
+    json!([{"metadata": {"name": "data", "labels": labels(seen.name())}, "spec": spec}])
+}

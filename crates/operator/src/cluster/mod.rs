@@ -1,0 +1,127 @@
+//! `PostgresCluster`'s controller. Only `observe` and `apply` talk to the API server.
+//!
+//! ```text
+//! observe ──> plan (build/*, pods, roll) ──> apply ──> status
+//! ```
+
+mod apply;
+mod build;
+mod observe;
+mod plan;
+mod pods;
+mod roll;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::core::{DeserializeGuard, PartialObjectMeta};
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::{Controller, watcher};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_api::PostgresCluster;
+use pgkeel_api::names::{CLUSTER_LABEL, MANAGED_BY};
+use pgkeel_election::Names;
+use tokio::sync::watch;
+
+use crate::Operator;
+pub(crate) use build::restricted_container;
+pub use pods::{Instance, list_instances};
+
+/// The reasons for not being ready that come from the operator, and not from the record.
+pub const OWN_REASONS: [&str; 9] = [
+    "InvalidSpec",
+    "NameTaken",
+    "PasswordMissing",
+    "CertificateFailed",
+    "WriteRefused",
+    "PodStuck",
+    "PodRefused",
+    "Updating",
+    roll::PENDING,
+];
+
+/// Secrets and events are not watched, and windows open with no event at all.
+const RESYNC: Duration = Duration::from_secs(60);
+const RESYNC_UNTIL_READY: Duration = Duration::from_secs(3);
+const RECONCILE_LIMIT: Duration = Duration::from_secs(60);
+
+/// One cluster that cannot be read must not hide the others.
+type Watched = DeserializeGuard<PostgresCluster>;
+
+struct Context {
+    client: Client,
+    operator: Operator,
+    cordoned: watch::Receiver<Names>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct Error(anyhow::Error);
+
+pub(crate) async fn run(client: Client, operator: Operator) {
+    let (cordons, cordoned) = watch::channel(Names::new());
+    let cordon_changes = futures::stream::unfold(cordoned.clone(), async |mut it| {
+        it.changed().await.ok().map(|()| ((), it))
+    });
+    let ours = watcher::Config::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+    let context = Arc::new(Context { client: client.clone(), operator, cordoned });
+    let controller =
+        Controller::new(Api::<Watched>::all(client.clone()), watcher::Config::default())
+            .with_config(Config::default().concurrency(8).debounce(Duration::from_millis(30)))
+            .watches(Api::all(client.clone()), ours.clone(), cluster_of::<StatefulSet>)
+            .watches(Api::all(client.clone()), ours.clone(), cluster_of::<Service>)
+            .watches(Api::all(client.clone()), ours.clone(), cluster_of::<Lease>)
+            .watches(
+                Api::all(client.clone()),
+                watcher::Config::default().labels(CLUSTER_LABEL),
+                cluster_of::<Pod>,
+            )
+            .reconcile_all_on(cordon_changes)
+            .run(reconcile_in_time, retry, context)
+            .for_each(async |outcome| _ = outcome.map_err(|cause| tracing::debug!("{cause}")));
+    tokio::select! {
+        () = controller => {}
+        () = crate::nodes::watch_cordons(client, cordons) => {}
+    }
+}
+
+fn cluster_of<K>(child: PartialObjectMeta<K>) -> Option<ObjectRef<Watched>> {
+    let name = child.metadata.labels.as_ref()?.get(CLUSTER_LABEL)?;
+    Some(ObjectRef::new(name).within(child.metadata.namespace.as_ref()?))
+}
+
+async fn reconcile_in_time(watched: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
+    let (namespace, name) = (watched.namespace().unwrap_or_default(), watched.name_any());
+    let done = tokio::time::timeout(RECONCILE_LIMIT, reconcile(&context, &namespace, &name)).await;
+    done.unwrap_or_else(|late| Err(late.into())).map_err(Error)
+}
+
+async fn reconcile(context: &Context, namespace: &str, name: &str) -> anyhow::Result<Action> {
+    let cordoned = context.cordoned.borrow().clone();
+    let Some(seen) = observe::observe(&context.client, namespace, name, cordoned).await? else {
+        return Ok(Action::await_change());
+    };
+    let now = Timestamp::now();
+    let mut plan = plan::plan(&seen, &context.operator, now);
+    apply::apply(&context.client, &seen, &mut plan).await;
+
+    let status = status::status(&seen, &plan, &context.operator, now);
+    apply::publish(&context.client, &seen.cluster, &status).await?;
+    let is_ready = status.condition(pgkeel_api::READY).is_some_and(|it| it.status == "True");
+    let waits_for_a_person =
+        status.condition(pgkeel_api::READY).is_some_and(|it| it.reason == roll::PENDING);
+    let resync = if is_ready || waits_for_a_person { RESYNC } else { RESYNC_UNTIL_READY };
+    Ok(Action::requeue(plan.roll.window_opens_in.map_or(resync, |wait| wait.min(resync))))
+}
+
+fn retry(watched: Arc<Watched>, error: &Error, _: Arc<Context>) -> Action {
+    tracing::warn!(namespace = watched.namespace(), cluster = watched.name_any(), "{error}");
+    Action::requeue(RESYNC_UNTIL_READY)
+}

@@ -1,0 +1,119 @@
+//! Reading all that a plan depends on. Every read is live, so a plan never undoes its predecessor.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{Event, Namespace};
+use kube::api::{DynamicObject, ListParams};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_api::PostgresCluster;
+use pgkeel_election::{Document, Name, Names, Record};
+use pgkeel_store::{Stored, read_lease};
+
+use super::build::{Key, Kind, keys};
+use super::pods::{Instance, list_instances};
+
+pub struct Seen {
+    pub cluster: PostgresCluster,
+    /// The objects that we make or read, as far as they exist.
+    pub objects: BTreeMap<Key, DynamicObject>,
+    pub stored: Option<Stored>,
+    pub instances: BTreeMap<Name, Instance>,
+    /// The latest refusal of a pod or volume, while the StatefulSet is short of one.
+    pub refusal: Option<String>,
+    /// The namespace assigns UIDs, as on OpenShift, and would refuse one of our choosing.
+    pub uid_is_assigned: bool,
+    pub cordoned: Names,
+}
+
+impl Seen {
+    pub fn name(&self) -> &str {
+        self.cluster.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.cluster.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn object(&self, kind: Kind, name: &str) -> Option<&DynamicObject> {
+        self.objects.get(&(kind, name.to_owned()))
+    }
+
+    pub fn document(&self) -> Document {
+        self.stored.as_ref().map(|stored| stored.document.clone()).unwrap_or_default()
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.stored.as_ref()?.document.record()
+    }
+
+    /// The instances whose agents run.
+    pub fn present(&self) -> Names {
+        self.instances.iter().filter(|(_, it)| it.has_agent).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The instances whose pods are ready and staying.
+    pub fn running(&self) -> Names {
+        self.instances
+            .iter()
+            .filter(|(_, it)| it.is_running())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+}
+
+/// None if the cluster is gone or going.
+pub async fn observe(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    cordoned: Names,
+) -> Result<Option<Seen>> {
+    let cluster = Api::<PostgresCluster>::namespaced(client.clone(), namespace).get_opt(name).await;
+    let cluster = cluster.context("cannot read the cluster")?;
+    let Some(cluster) = cluster.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
+        return Ok(None);
+    };
+
+    let read = async |(kind, name): Key| {
+        let found = kind.api(client, namespace).get_opt(&name).await;
+        let found = found.with_context(|| format!("cannot read {kind:?} {name}"))?;
+        anyhow::Ok(found.map(|object| ((kind, name), object)))
+    };
+    let objects: BTreeMap<_, _> =
+        try_join_all(keys(&cluster).into_iter().map(read)).await?.into_iter().flatten().collect();
+    let lease = objects.get(&(Kind::Lease, pgkeel_store::lease_name(name)));
+    let stored =
+        lease.map(|lease| anyhow::Ok(read_lease(&lease.clone().try_parse()?)?)).transpose()?;
+    // After the record, so that no pod looks older than what the record says of it.
+    let instances =
+        list_instances(client, namespace, name).await.context("cannot list the pods")?;
+
+    let set = objects.get(&(Kind::StatefulSet, name.to_owned()));
+    let is_short =
+        |set: &&DynamicObject| set.data["spec"]["replicas"].as_u64() > Some(instances.len() as u64);
+    let refusal = match set.filter(is_short).and_then(ResourceExt::uid) {
+        Some(uid) => latest_refusal(client, namespace, &uid).await?,
+        None => None,
+    };
+    let home = Api::<Namespace>::all(client.clone())
+        .get_metadata(namespace)
+        .await
+        .context("cannot read the namespace")?;
+    let uid_is_assigned = home.annotations().contains_key("openshift.io/sa.scc.uid-range");
+    Ok(Some(Seen { cluster, objects, stored, instances, refusal, uid_is_assigned, cordoned }))
+}
+
+/// A StatefulSet says why it could not create a pod only in an event.
+async fn latest_refusal(client: &Client, namespace: &str, uid: &str) -> Result<Option<String>> {
+    let params = ListParams::default()
+        .fields(&format!("involvedObject.uid={uid},reason=FailedCreate"))
+        .limit(100);
+    let events = Api::<Event>::namespaced(client.clone(), namespace).list(&params).await;
+    let events = events.context("cannot list the StatefulSet's events")?;
+    Ok(events
+        .into_iter()
+        .max_by_key(|event| event.last_timestamp.clone())
+        .and_then(|event| event.message))
+}

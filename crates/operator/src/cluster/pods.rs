@@ -1,0 +1,107 @@
+//! What matters about an instance's pod. Nothing here is ever compared with our own rendering.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use pgkeel_api::names::{AGENT_IMAGE, BUNDLE_REVISION, CLUSTER_LABEL, CONTAINER, INTENT, RESTART};
+use pgkeel_bundle::{MAX_INSTANCES, instance_names};
+use pgkeel_election::Name;
+
+/// An instance's pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Instance {
+    pub uid: String,
+    pub node: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// The hash of the spec that it was made from.
+    pub intent: String,
+    pub agent_image: String,
+    pub bundle_revision: String,
+    pub restart_requested: bool,
+    /// As it is now, after any webhook.
+    pub image: String,
+    /// The agent runs, on a node that is heard from.
+    pub has_agent: bool,
+    pub is_ready: bool,
+    pub is_terminating: bool,
+    /// Why it cannot start, in Kubernetes's words.
+    pub stuck: Option<String>,
+}
+
+pub async fn list_instances(
+    client: &Client,
+    namespace: &str,
+    cluster: &str,
+) -> kube::Result<BTreeMap<Name, Instance>> {
+    let params = ListParams::default().labels(&format!("{CLUSTER_LABEL}={cluster}"));
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace).list(&params).await?;
+    let names = instance_names(cluster, MAX_INSTANCES);
+    Ok(pods
+        .iter()
+        .map(|pod| (pod.name_any(), Instance::of(pod)))
+        .filter(|(name, _)| names.contains(name))
+        .collect())
+}
+
+impl Instance {
+    fn of(pod: &Pod) -> Self {
+        let (spec, status) =
+            (pod.spec.clone().unwrap_or_default(), pod.status.clone().unwrap_or_default());
+        let annotation = |key: &str| pod.annotations().get(key).cloned().unwrap_or_default();
+        let conditions = status.conditions.unwrap_or_default();
+        let condition = |kind: &str| conditions.iter().find(|it| it.type_ == kind);
+        let containers = [status.init_container_statuses, status.container_statuses]
+            .map(Option::unwrap_or_default)
+            .concat();
+        let ours = containers.iter().find(|it| it.name == CONTAINER);
+
+        let is_ready = condition("Ready").is_some_and(|it| it.status == "True");
+        // When a node goes silent, only the pod's condition changes; its containers still look ready.
+        let node_is_lost =
+            !is_ready && condition("ContainersReady").is_some_and(|it| it.status == "True");
+        let unschedulable = condition("PodScheduled").filter(|it| it.status == "False");
+        Self {
+            uid: pod.uid().unwrap_or_default(),
+            node: spec.node_name,
+            labels: pod.labels().clone(),
+            intent: annotation(INTENT),
+            agent_image: annotation(AGENT_IMAGE),
+            bundle_revision: annotation(BUNDLE_REVISION),
+            restart_requested: pod.annotations().contains_key(RESTART),
+            image: spec
+                .containers
+                .into_iter()
+                .find(|it| it.name == CONTAINER)
+                .and_then(|it| it.image)
+                .unwrap_or_default(),
+            has_agent: !node_is_lost
+                && ours.and_then(|it| it.state.as_ref()).is_some_and(|it| it.running.is_some()),
+            is_ready,
+            is_terminating: pod.metadata.deletion_timestamp.is_some(),
+            stuck: unschedulable
+                .and_then(|it| it.message.clone())
+                .or_else(|| containers.iter().find_map(why_stuck)),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_ready && !self.is_terminating
+    }
+}
+
+fn why_stuck(container: &ContainerStatus) -> Option<String> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let reason = waiting
+        .reason
+        .as_deref()
+        .filter(|it| !["ContainerCreating", "PodInitializing"].contains(it))?;
+    let last_words =
+        container.last_state.as_ref().and_then(|it| it.terminated.as_ref()?.message.as_deref());
+    let cause = last_words
+        .and_then(|log| log.lines().last())
+        .or(waiting.message.as_deref())
+        .unwrap_or_default();
+    Some(format!("container {}: {reason}: {cause}", container.name))
+}

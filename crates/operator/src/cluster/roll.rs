@@ -1,0 +1,177 @@
+//! Which instance to restart or move next, if any. One step at a time, each from a healthy cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pgkeel_api::{UpdateMode, Updates};
+use pgkeel_election::{Health, Name, Notes, Record};
+
+use super::observe::Seen;
+use super::plan::Problem;
+use super::pods::Instance;
+
+/// The reason given while restarts wait for a person or a window.
+pub const PENDING: &str = "RestartPending";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Delete the pod. The StatefulSet makes a new one from the current template.
+    Replace(Name),
+    /// Restart Postgres inside its pod.
+    Restart(Name),
+    Switchover(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roll {
+    pub action: Option<Action>,
+    /// Who waits for a restart, and why.
+    pub pending: BTreeMap<Name, String>,
+    /// Why restarts may not begin now.
+    pub held: Option<String>,
+    pub window_opens_in: Option<Duration>,
+    pub problem: Option<Problem>,
+}
+
+/// One instance, and what it waits for.
+struct Candidate<'a> {
+    name: &'a Name,
+    pod: &'a Instance,
+    notes: Option<&'a Notes>,
+    is_primary: bool,
+    is_outdated: bool,
+    /// Its changes may be applied now.
+    is_due: bool,
+}
+
+impl Candidate<'_> {
+    fn needs_new_pod(&self) -> bool {
+        self.is_outdated || self.pod.restart_requested
+    }
+
+    fn needs_new_postgres(&self) -> bool {
+        self.notes.is_some_and(|notes| !notes.pending_restart.is_empty())
+    }
+
+    fn restart(&self) -> Action {
+        let name = self.name.clone();
+        if self.needs_new_pod() { Action::Replace(name) } else { Action::Restart(name) }
+    }
+
+    fn why(&self) -> Option<String> {
+        let settings = self
+            .notes
+            .filter(|_| self.needs_new_postgres())
+            .map(|it| it.pending_restart.join(", "));
+        let reasons = [
+            self.is_outdated.then(|| "its pod's spec changed".to_owned()),
+            settings.map(|names| format!("{names} changed")),
+            self.pod.restart_requested.then(|| "a restart was requested".to_owned()),
+        ];
+        Some(reasons.into_iter().flatten().collect::<Vec<_>>().join("; "))
+            .filter(|it| !it.is_empty())
+    }
+}
+
+/// `intent` is the hash that an up-to-date pod has; none if the spec cannot be built.
+pub fn roll(seen: &Seen, intent: Option<&str>, health: &Health, now: Timestamp) -> Roll {
+    let mut roll = permission(&seen.cluster.spec.updates, now);
+    let record = seen.record();
+    let candidates = seen.instances.iter().rev().map(|(name, pod)| Candidate {
+        name,
+        pod,
+        notes: record.and_then(|record| record.reports.get(name)).map(|report| &report.notes),
+        is_primary: record.is_some_and(|record| record.claim.primary == *name),
+        is_outdated: intent.is_some_and(|intent| pod.intent != intent),
+        is_due: intent.is_some() && (roll.held.is_none() || pod.restart_requested),
+    });
+    let candidates: Vec<_> = candidates.collect();
+    roll.pending = candidates.iter().filter_map(|it| Some((it.name.clone(), it.why()?))).collect();
+
+    let is_quiet = |record: &&Record| record.switchover.is_none() && record.restart.is_none();
+    roll.action = replace_broken(seen, &candidates).or_else(|| {
+        let record = record.filter(is_quiet).filter(|_| health.available)?;
+        let is_settled = health.ready && seen.instances.values().all(Instance::is_running);
+        leave_cordoned_node(seen, record)
+            .or_else(|| is_settled.then(|| next_step(seen, record, &candidates))?)
+    });
+    roll
+}
+
+/// Standbys go first, then the primary hands over and is one of them. The exception is a lowered
+/// limit such as `max_connections`, which a standby can take only after the primary has.
+fn next_step(seen: &Seen, record: &Record, candidates: &[Candidate]) -> Option<Action> {
+    let due = || candidates.iter().filter(|it| it.is_due);
+    let standby = |needs: fn(&Candidate) -> bool| {
+        due().find(|it| !it.is_primary && needs(it)).map(Candidate::restart)
+    };
+    let primary = due().find(|it| it.is_primary);
+    let lowers = primary.filter(|it| it.notes.is_some_and(|notes| notes.lowers_limit));
+    standby(|it| it.needs_new_postgres())
+        .or_else(|| {
+            lowers.filter(|_| candidates.len() > 1).map(|it| Action::Restart(it.name.clone()))
+        })
+        .or_else(|| standby(|it| it.needs_new_pod()))
+        .or_else(|| {
+            let primary = primary.filter(|it| it.needs_new_pod() || it.needs_new_postgres())?;
+            let anyone = || record.successors().pop_first();
+            Some(
+                successor(seen, record)
+                    .or_else(anyone)
+                    .map_or_else(|| primary.restart(), Action::Switchover),
+            )
+        })
+}
+
+/// An outdated pod that cannot work has nothing to lose, and replacing it is how a reverted spec
+/// heals. A standby that is only catching up is left alone, or a bad spec would spread to it.
+fn replace_broken(seen: &Seen, candidates: &[Candidate]) -> Option<Action> {
+    let primary_intent = candidates.iter().find(|it| it.is_primary).map(|it| &it.pod.intent);
+    let answer = |name: &Name| match seen.document() {
+        pgkeel_election::Document::RollCall(call) => call.answers.get(name)?.problem.clone(),
+        pgkeel_election::Document::Record(_) => None,
+    };
+    let is_broken = |it: &&Candidate| {
+        let complains =
+            it.notes.is_some_and(|notes| notes.problem.is_some()) || answer(it.name).is_some();
+        let went_first = primary_intent.is_some_and(|intent| *intent != it.pod.intent);
+        !it.pod.is_ready && (it.pod.stuck.is_some() || complains || went_first)
+    };
+    let mut outdated = candidates.iter().filter(|it| it.is_outdated && !it.pod.is_terminating);
+    outdated.find(is_broken).map(|it| Action::Replace(it.name.clone()))
+}
+
+fn leave_cordoned_node(seen: &Seen, record: &Record) -> Option<Action> {
+    is_cordoned(seen, record.primary()?).then(|| successor(seen, record).map(Action::Switchover))?
+}
+
+/// A streaming standby that is going to stay where it is.
+fn successor(seen: &Seen, record: &Record) -> Option<Name> {
+    let members = pgkeel_bundle::instance_names(seen.name(), seen.cluster.spec.instance_count());
+    let mut fit = (&(&record.successors() & &seen.running()) & &members).into_iter();
+    fit.find(|name| !is_cordoned(seen, name))
+}
+
+fn is_cordoned(seen: &Seen, name: &str) -> bool {
+    let node = seen.instances.get(name).and_then(|pod| pod.node.as_ref());
+    node.is_some_and(|node| seen.cordoned.contains(node))
+}
+
+fn permission(updates: &Updates, now: Timestamp) -> Roll {
+    let held = |why: &str| Roll { held: Some(why.to_owned()), ..Roll::default() };
+    if updates.mode == Some(UpdateMode::Lazy) {
+        return held("updates.mode is Lazy; run `pgkeel restart` when it suits");
+    }
+    let openings = updates.windows.iter().enumerate().map(|(index, window)| {
+        window.opening(now).map_err(|why| format!("spec.updates.windows[{index}]: {why}"))
+    });
+    match openings.collect::<Result<Vec<_>, _>>().map(|openings| openings.into_iter().min()) {
+        Err(why) => Roll { problem: Some(Problem::new("InvalidSpec", &why)), ..held(&why) },
+        Ok(Some(next)) if next > now => Roll {
+            window_opens_in: Some(next.duration_since(now).unsigned_abs()),
+            ..held(&format!("the next window opens at {next}"))
+        },
+        Ok(_) => Roll::default(),
+    }
+}

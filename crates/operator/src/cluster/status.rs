@@ -1,0 +1,115 @@
+//! The status that follows from what was seen and planned.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use pgkeel_api::{AVAILABLE, ClusterStatus, InstanceStatus, READY};
+use pgkeel_election::{Name, Record};
+
+use super::observe::Seen;
+use super::plan::{Plan, Problem};
+use super::roll::PENDING;
+use crate::Operator;
+
+/// A pod's log or a policy's refusal can be of any length.
+const LONGEST_MESSAGE: usize = 2000;
+
+pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> ClusterStatus {
+    let old = seen.cluster.status.clone().unwrap_or_default();
+    let (record, generation) = (seen.record(), seen.cluster.metadata.generation);
+    let primary = record.and_then(Record::primary);
+    let condition = |kind: &str, holds: bool, reason: &str, message: &str| {
+        let status = if holds { "True" } else { "False" };
+        let since = old
+            .condition(kind)
+            .filter(|it| it.status == status)
+            .map(|it| it.last_transition_time.0);
+        Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.chars().take(LONGEST_MESSAGE).collect(),
+            observed_generation: generation,
+            last_transition_time: Time(since.unwrap_or(now)),
+        }
+    };
+    let trouble = trouble(seen, plan);
+    let healthy = Problem::new(plan.health.reason, &plan.health.message);
+    let Problem { reason, message } = trouble.as_ref().unwrap_or(&healthy);
+    let available = match primary.filter(|_| plan.health.available) {
+        Some(primary) => condition(AVAILABLE, true, "Serving", &format!("{primary} takes writes.")),
+        None => condition(AVAILABLE, false, reason, message),
+    };
+    let ready = condition(READY, plan.health.ready && trouble.is_none(), reason, message);
+
+    let works = |name: &&Name| {
+        record.is_some_and(|it| it.streaming.contains(*name) || primary == Some(name))
+    };
+    let older_agents = seen.instances.iter().filter(|(_, pod)| pod.agent_image != operator.image);
+    let major =
+        record.zip(primary).and_then(|(record, primary)| record.report(primary)?.notes.major);
+    ClusterStatus {
+        observed_generation: generation,
+        conditions: vec![available, ready],
+        primary: primary.cloned(),
+        epoch: record.and_then(|record| record.epoch.try_into().ok()).or(old.epoch),
+        durability: Some(seen.cluster.durability()),
+        postgres_version: major.and_then(|major| major.try_into().ok()).or(old.postgres_version),
+        ready_instances: seen.running().iter().filter(works).count().try_into().unwrap_or_default(),
+        instances: (seen.instances.iter())
+            .map(|(name, pod)| InstanceStatus {
+                name: name.clone(),
+                role: if primary == Some(name) { "primary" } else { "standby" }.to_owned(),
+                image: seen.cluster.spec.image.clone(),
+                running_image: pod.image.clone(),
+                pending: plan.roll.pending.get(name).cloned(),
+            })
+            .collect(),
+        pending_restart: plan.roll.pending.keys().cloned().collect(),
+        older_agents: older_agents.map(|(name, _)| name.clone()).collect(),
+        bundle_revision: plan.bundle.as_ref().map(|bundle| bundle.revision.clone()),
+        ca_certificate: plan.bundle.as_ref().map(|bundle| bundle.certificates.authority.clone()),
+    }
+}
+
+/// What the record cannot know: a spec that cannot be applied, a pod that cannot start, an update.
+fn trouble(seen: &Seen, plan: &Plan) -> Option<Problem> {
+    if plan.problem.is_some() {
+        return plan.problem.clone();
+    }
+    let waiting = plan.roll.pending.keys().cloned().collect::<Vec<_>>().join(", ");
+    let then = match plan.health.available && !waiting.is_empty() {
+        true => {
+            format!("The update of {waiting} waits until this is mended, or the spec is reverted.")
+        }
+        false => plan.health.message.clone(),
+    };
+    if let Some((name, why)) =
+        seen.instances.iter().find_map(|(name, pod)| Some((name, pod.stuck.as_ref()?)))
+    {
+        return Some(Problem::new(
+            "PodStuck",
+            format!("{name} cannot start: {}. {then}", why.trim_end_matches('.')),
+        ));
+    }
+    if let Some(refusal) = &seen.refusal {
+        return Some(Problem::new("PodRefused", format!("{refusal}. {then}")));
+    }
+    let is_requested = seen.instances.values().any(|pod| pod.restart_requested);
+    match &plan.roll.held {
+        _ if !plan.health.ready => None,
+        Some(why) if !waiting.is_empty() && !is_requested => Some(Problem::new(
+            PENDING,
+            format!("Waiting for a restart: {waiting}. It is held because {why}."),
+        )),
+        _ if !waiting.is_empty() => {
+            Some(Problem::new("Updating", format!("Still to restart: {waiting}.")))
+        }
+        _ if !plan.objects.is_empty() => {
+            Some(Problem::new("Updating", "The new spec is being applied."))
+        }
+        _ if seen.instances.len() > seen.cluster.spec.instance_count() => {
+            Some(Problem::new("Resizing", "The instances that left are stopping."))
+        }
+        _ => None,
+    }
+}

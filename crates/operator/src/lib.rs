@@ -1,0 +1,90 @@
+//! The operator. It builds objects, issues certificates and rolls updates, and is never on the
+//! path of a failover or a query.
+
+pub mod cluster;
+mod install;
+mod merge;
+mod nodes;
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use kube::Client;
+use kube_lease_manager::LeaseManagerBuilder;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use install::manifests;
+
+const NAME: &str = "pgkeel-operator";
+const LEASE_SECONDS: u64 = 15;
+const RENEW_SECONDS_EARLY: u64 = 7;
+
+/// What a running operator knows of itself.
+#[derive(Clone, Debug)]
+pub struct Operator {
+    /// The image that instances copy their agent from.
+    pub image: String,
+    /// Such as `cluster.local`. Only certificates need it: addresses rely on the search path.
+    pub cluster_domain: Option<String>,
+}
+
+/// Runs until SIGTERM, working whenever it is the leader.
+pub async fn run(client: Client, image: String) -> Result<()> {
+    let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let operator = Operator { image, cluster_domain: cluster_domain(&resolver) };
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+    loop {
+        match lead(&client, &operator, terminate.recv()).await {
+            Ok(Term::Ended) => return Ok(()),
+            Ok(Term::Lost) => tracing::warn!("no longer the leader"),
+            Err(cause) => tracing::warn!("cannot take part in the leader election: {cause:#}"),
+        }
+        if tokio::time::timeout(Duration::from_secs(2), terminate.recv()).await.is_ok() {
+            return Ok(());
+        }
+    }
+}
+
+enum Term {
+    Ended,
+    Lost,
+}
+
+async fn lead(client: &Client, operator: &Operator, stop: impl Future) -> Result<Term> {
+    let manager = LeaseManagerBuilder::new(client.clone(), NAME)
+        .with_namespace(client.default_namespace())
+        .with_duration(LEASE_SECONDS)
+        .with_grace(RENEW_SECONDS_EARLY);
+    let (mut is_leader, campaign) =
+        tokio::time::timeout(Duration::from_secs(10), manager.build()).await??.watch().await;
+    let work = async {
+        if is_leader.wait_for(|it| *it).await.is_ok() {
+            tracing::info!("leading");
+            tokio::select! {
+                () = cluster::run(client.clone(), operator.clone()) => {}
+                _ = is_leader.wait_for(|it| !*it) => {}
+            }
+        }
+    };
+    let term = tokio::select! { () = work => Term::Lost, _ = stop => Term::Ended };
+    // Closing the channel gives the lease up, so that a successor need not wait it out.
+    drop(is_leader);
+    tokio::time::timeout(Duration::from_secs(3), campaign).await.ok();
+    Ok(term)
+}
+
+fn cluster_domain(resolv_conf: &str) -> Option<String> {
+    let search = resolv_conf.lines().find_map(|line| line.strip_prefix("search "))?;
+    let domain = search.split_whitespace().find_map(|suffix| suffix.strip_prefix("svc."))?;
+    Some(domain.trim_end_matches('.').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_cluster_domain_comes_from_the_search_path() {
+        let conf = "search pgkeel-system.svc.k8s.example svc.k8s.example k8s.example\nnameserver 10.0.0.10\n";
+        assert_eq!(super::cluster_domain(conf).as_deref(), Some("k8s.example"));
+        assert_eq!(super::cluster_domain("nameserver 10.0.0.10"), None);
+    }
+}

@@ -1,0 +1,29 @@
+//! Which nodes are cordoned.
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_election::Names;
+use tokio::sync::watch;
+
+/// Keeps `cordoned` up to date. Only the names are kept, since nodes are large.
+pub async fn watch_cordons(client: Client, cordoned: watch::Sender<Names>) {
+    let config = watcher::Config::default().fields("spec.unschedulable=true");
+    let mut events = watcher(Api::<Node>::all(client), config).default_backoff().boxed();
+    let (mut names, mut listing) = (Names::new(), false);
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(watcher::Event::Init) => (names, listing) = (Names::new(), true),
+            Ok(watcher::Event::InitDone) => listing = false,
+            Ok(watcher::Event::InitApply(node) | watcher::Event::Apply(node)) => {
+                _ = names.insert(node.name_any())
+            }
+            Ok(watcher::Event::Delete(node)) => _ = names.remove(&node.name_any()),
+            Err(cause) => tracing::warn!("cannot watch nodes: {cause}"),
+        }
+        if !listing && *cordoned.borrow() != names {
+            cordoned.send_replace(names.clone());
+        }
+    }
+}

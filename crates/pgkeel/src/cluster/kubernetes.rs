@@ -1,0 +1,186 @@
+//! The view of a cluster on Kubernetes. It reads the record and the pods itself, so it stays true
+//! while the operator is away.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::config::KubeConfigOptions;
+use kube::{Api, Client, Config};
+use pgkeel_agent::{InstanceStatus, primary_selector};
+use pgkeel_api::{PostgresCluster, READY, names};
+use pgkeel_bundle::instance_names;
+use pgkeel_election::{Document, Names, health};
+use pgkeel_operator::cluster::list_instances;
+use pgkeel_store::{LeaseStore, Store};
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use super::{Facts, View, ask_agent};
+use crate::cli::Target;
+
+const API_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Remote {
+    pub client: Client,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details {
+    pub node: Option<String>,
+    /// As the spec asks, and as the pod has it.
+    pub image: String,
+    pub running_image: String,
+    pub pending: Option<String>,
+    pub older_agent: bool,
+}
+
+impl Remote {
+    pub async fn open(target: Target) -> Result<Self> {
+        let config = match target.context {
+            Some(_) => {
+                Config::from_kubeconfig(&KubeConfigOptions {
+                    context: target.context,
+                    ..Default::default()
+                })
+                .await?
+            }
+            None => Config::infer().await.map_err(|_| {
+                anyhow!("no usable kubeconfig was found; set KUBECONFIG, or use --dir")
+            })?,
+        };
+        let namespace = target.namespace.unwrap_or_else(|| config.default_namespace.clone());
+        Ok(Self {
+            client: Client::try_from(config)?,
+            namespace,
+            name: target.cluster.unwrap_or_default(),
+        })
+    }
+
+    pub fn store(&self) -> Store {
+        Store::Lease(LeaseStore::new(self.client.clone(), &self.namespace, &self.name))
+    }
+
+    pub fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    pub async fn resource(&self) -> Result<PostgresCluster> {
+        let clusters = Api::<PostgresCluster>::namespaced(self.client.clone(), &self.namespace);
+        let found = timeout(API_LIMIT, clusters.get_opt(&self.name)).await;
+        match found.map_err(|_| anyhow!("the API server did not answer in {API_LIMIT:?}"))? {
+            Ok(Some(cluster)) => Ok(cluster),
+            Ok(None) => bail!(
+                "there is no PostgresCluster {:?} in the namespace {}; see `kubectl get keel -A`",
+                self.name,
+                self.namespace
+            ),
+            Err(kube::Error::Api(refusal)) => bail!("{}", refusal.message),
+            Err(cause) => Err(cause).context("cannot reach the API server"),
+        }
+    }
+
+    pub async fn view(&self) -> Result<View> {
+        let cluster = self.resource().await?;
+        let status = cluster.status.clone().unwrap_or_default();
+        let document = match self.store().read().await {
+            Err(pgkeel_store::Error::Lease(cause)) if matches!(&*cause, kube::Error::Api(it) if it.code == 404) => {
+                Document::default()
+            }
+            read => read?.document,
+        };
+        let pods =
+            timeout(API_LIMIT, list_instances(&self.client, &self.namespace, &self.name)).await?;
+        let pods = pods.context("cannot list the pods")?;
+        let names_of = |test: fn(&_) -> bool| -> Names {
+            pods.iter().filter(|(_, pod)| test(*pod)).map(|(name, _)| name.clone()).collect()
+        };
+        let (present, running) = (names_of(|pod| pod.has_agent), names_of(|pod| pod.is_running()));
+        let asks = present.iter().map(async |name| {
+            Some((name.clone(), self.ask(name, status.ca_certificate.as_ref()?).await?))
+        });
+        let live = join_all(asks).await.into_iter().flatten().collect();
+
+        let members = instance_names(&self.name, cluster.spec.instance_count());
+        let health = health(
+            &document,
+            &members,
+            &running,
+            &present,
+            status.bundle_revision.as_deref().unwrap_or_default(),
+        );
+        let (instances, durability) =
+            (&members | &document.voters(), Some(cluster.durability().into()));
+        let mut view = Facts {
+            name: &self.name,
+            document: &document,
+            health,
+            durability,
+            instances,
+            present,
+            live,
+        }
+        .into_view();
+
+        let only_the_operator_knows =
+            |reason: &str| pgkeel_operator::cluster::OWN_REASONS.contains(&reason);
+        match status.condition(READY) {
+            _ if status.observed_generation != cluster.metadata.generation => {
+                view.ready = false;
+                view.message += " The operator has not yet seen the latest spec.";
+            }
+            Some(ready)
+                if only_the_operator_knows(&ready.reason)
+                    && (view.available || view.epoch == 0) =>
+            {
+                (view.ready, view.reason, view.message) =
+                    (false, ready.reason.clone(), ready.message.clone());
+            }
+            _ => {}
+        }
+        for instance in &mut view.instances {
+            let pod = pods.get(&instance.name);
+            instance.kubernetes = Some(Details {
+                node: pod.and_then(|pod| pod.node.clone()),
+                image: cluster.spec.image.clone(),
+                running_image: pod.map(|pod| pod.image.clone()).unwrap_or_default(),
+                pending: status
+                    .instances
+                    .iter()
+                    .find(|it| it.name == instance.name)
+                    .and_then(|it| it.pending.clone()),
+                older_agent: status.older_agents.contains(&instance.name),
+            });
+        }
+        Ok(view)
+    }
+
+    /// A forwarded port ends on the pod's loopback, which no mesh or network policy guards.
+    async fn ask(&self, pod: &str, authority: &str) -> Option<InstanceStatus> {
+        let connect = async {
+            let mut forward = self.pods().portforward(pod, &[names::AGENT_PORT]).await?;
+            forward.take_stream(names::AGENT_PORT).context("the port was not forwarded")
+        };
+        ask_agent(connect, "localhost", pgkeel_link::client_config(authority, None).ok()?).await
+    }
+
+    /// Waits a moment for `-rw` to select `primary`.
+    pub async fn await_routing(&self, primary: &str) {
+        let services = Api::<Service>::namespaced(self.client.clone(), &self.namespace);
+        let wanted = Some(primary_selector(&self.name, primary));
+        let routed = async {
+            while services
+                .get(&names::read_write(&self.name))
+                .await
+                .is_ok_and(|it| it.spec.and_then(|it| it.selector) != wanted)
+            {
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        timeout(API_LIMIT, routed).await.ok();
+    }
+}

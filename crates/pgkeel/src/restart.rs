@@ -1,0 +1,59 @@
+//! `pgkeel restart`: marks every pod, and follows the operator as it replaces them in turn.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use kube::api::{Patch, PatchParams};
+use pgkeel_api::names::RESTART;
+use pgkeel_operator::cluster::list_instances;
+use serde_json::json;
+
+use crate::cli::Restart;
+use crate::cluster::Cluster;
+use crate::say;
+
+/// With nothing changing for this long, the restart is stuck. It still goes on once it can.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub async fn restart(options: Restart) -> Result<()> {
+    let Cluster::Kubernetes(remote) = Cluster::open(options.target).await? else {
+        bail!("to restart a `dev up` cluster, press Ctrl-C and start it again");
+    };
+    remote.resource().await?;
+    let pods = || list_instances(&remote.client, &remote.namespace, &remote.name);
+    // The mark is on the pods, so it goes with them, and no GitOps tool sees a change.
+    for (name, pod) in pods().await? {
+        let mark = Patch::Merge(
+            json!({"metadata": {"uid": pod.uid, "annotations": {RESTART: "requested"}}}),
+        );
+        let marked = remote.pods().patch_metadata(&name, &PatchParams::default(), &mark).await;
+        marked.with_context(|| format!("cannot mark {name}"))?;
+    }
+    say(format_args!(
+        "Restarting {}, standbys first. It goes on if you stop watching.",
+        remote.name
+    ));
+    if options.no_wait {
+        return Ok(());
+    }
+
+    let (mut told, mut told_at) = (String::new(), Instant::now());
+    loop {
+        let remaining = pods().await?.values().any(|pod| pod.restart_requested);
+        let view = remote.view().await?;
+        if !remaining && (view.ready || view.reason == "RestartPending") {
+            say(view.message);
+            return Ok(());
+        }
+        if view.message != told && !view.ready {
+            say(&view.message);
+            (told, told_at) = (view.message, Instant::now());
+        }
+        if told_at.elapsed() > PATIENCE {
+            bail!(
+                "nothing has changed for {PATIENCE:?}; see `pgkeel status`, and whether the operator runs"
+            );
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,178 @@
+//! What each neighbour does to a pod at admission.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::proxy::{PROBE_PORT, PROXY_UID};
+
+const IMAGE: &str = "kubelab.invalid/neighbours:1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Neighbour {
+    /// A strict mesh that captures all TCP.
+    Mesh(Layout),
+    /// As Vault's injector: an init container, a daemon, and a mount in every container.
+    SecretsAgent,
+    /// A container that nobody knows, placed first, which never ends by itself.
+    Daemon,
+    /// Rewrites each image from the second time that it sees it, as if it had copied it meanwhile.
+    Mirror,
+    /// Changes resources, environment and security context, in StatefulSets as well as in pods.
+    Resources,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// Istio's: capture is the last init container, and the proxy the last container.
+    Classic,
+    /// Linkerd's: the proxy is the first container, and its quit endpoint is off unless asked for.
+    ProxyFirst,
+    /// Capture is in place before any init container runs, and the proxy is the last container.
+    Cni,
+    /// Capture and then the proxy, as a native sidecar, lead the init containers.
+    Native,
+}
+
+/// What the webhook remembers, and what it tells proxies.
+pub struct Injector {
+    pub control_plane: String,
+    pub images_seen: BTreeSet<String>,
+}
+
+impl Injector {
+    /// Changes a pod, or a pod template, in place.
+    pub fn inject(&mut self, neighbour: Neighbour, pod: &mut Value) {
+        let mark = format!("neighbours.test/{neighbour:?}").replace('(', "-").replace(')', "");
+        if !pod["metadata"]["annotations"][&mark].is_null() && neighbour != Neighbour::Resources {
+            return;
+        }
+        pod["metadata"]["annotations"][&mark] = "injected".into();
+        pod["metadata"]["labels"][&mark] = "injected".into();
+        match neighbour {
+            Neighbour::Mesh(layout) => self.mesh(layout, pod),
+            Neighbour::SecretsAgent => secrets_agent(pod),
+            Neighbour::Daemon => list(pod, "containers")
+                .insert(0, container("nobody-knows", &["daemon", "9999"], 4242)),
+            Neighbour::Mirror => self.mirror(pod),
+            Neighbour::Resources => each_container(pod, |container| {
+                container["resources"] = json!({"requests": {"cpu": "7m", "memory": "33Mi"}, "limits": {"memory": "999Mi"}});
+                container["securityContext"]["privileged"] = false.into();
+                let variable = json!({"name": "REWRITTEN", "value": "yes"});
+                if !items(&mut container["env"]).contains(&variable) {
+                    items(&mut container["env"]).insert(0, variable);
+                }
+            }),
+        }
+    }
+
+    fn mesh(&self, layout: Layout, pod: &mut Value) {
+        let annotation =
+            |key: &str| pod["metadata"]["annotations"][key].as_str().map(str::to_owned);
+        let linkerd_may_quit =
+            annotation("config.linkerd.io/proxy-admin-shutdown").as_deref() == Some("enabled");
+        let settings = json!({
+            "controlPlane": self.control_plane,
+            "probes": rewrite_probes(pod),
+            "quit": match layout {
+                Layout::ProxyFirst => json!({"port": 4191, "path": "/shutdown", "on": linkerd_may_quit}),
+                _ => json!({"port": PROBE_PORT, "path": "/quitquitquit", "on": true}),
+            },
+            "startDelaySeconds": 2,
+            "idleSeconds": 4,
+            "drainSeconds": if layout == Layout::Native { 0 } else { 5 },
+        });
+        let mut proxy = container("mesh-proxy", &["proxy", &settings.to_string()], PROXY_UID);
+        let ready = json!({"httpGet": {"port": PROBE_PORT, "path": "/ready"}, "periodSeconds": 1, "failureThreshold": 30});
+        proxy["readinessProbe"] = ready.clone();
+        let mut capture = container("mesh-init", &["capture"], 0);
+        capture["securityContext"] = json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}});
+
+        match layout {
+            Layout::Classic | Layout::ProxyFirst => list(pod, "initContainers").push(capture),
+            Layout::Cni | Layout::Native => list(pod, "initContainers").insert(0, capture),
+        }
+        match layout {
+            Layout::Classic | Layout::Cni => list(pod, "containers").push(proxy),
+            Layout::ProxyFirst => list(pod, "containers").insert(0, proxy),
+            Layout::Native => {
+                (proxy["restartPolicy"], proxy["startupProbe"]) = ("Always".into(), ready);
+                list(pod, "initContainers").insert(1, proxy);
+            }
+        }
+    }
+
+    fn mirror(&mut self, pod: &mut Value) {
+        let copied = self.images_seen.clone();
+        each_container(pod, |container| {
+            let image = container["image"].as_str().unwrap_or_default().to_owned();
+            if copied.contains(&image) {
+                container["image"] = image.replace("kubelab.invalid/", "mirror.invalid/").into();
+            }
+            self.images_seen.insert(image);
+        });
+    }
+}
+
+/// Sends network probes, those of init containers too, to the proxy. Returns the originals by path.
+fn rewrite_probes(pod: &mut Value) -> Value {
+    let mut originals = json!({});
+    each_container(pod, |container| {
+        let name = container["name"].as_str().unwrap_or_default().to_owned();
+        for kind in ["startupProbe", "readinessProbe", "livenessProbe"] {
+            let Some(probe) = container.get_mut(kind).and_then(Value::as_object_mut) else {
+                continue;
+            };
+            let Some(original) = probe.remove("httpGet").or_else(|| probe.remove("tcpSocket"))
+            else {
+                continue;
+            };
+            let path = format!("/app-health/{name}/{kind}");
+            probe.insert("httpGet".into(), json!({"port": PROBE_PORT, "path": path}));
+            originals[path] = original;
+        }
+    });
+    originals
+}
+
+fn secrets_agent(pod: &mut Value) {
+    let may_quit =
+        pod["metadata"]["annotations"]["vault.hashicorp.com/agent-enable-quit"] == "true";
+    let mut init = container("vault-agent-init", &[], 100);
+    init["command"] = json!(["sh", "-c", "echo secret >/vault/secrets/token"]);
+    list(pod, "initContainers").push(init);
+    list(pod, "containers").push(container(
+        "vault-agent",
+        &["secrets-agent", &may_quit.to_string()],
+        100,
+    ));
+    list(pod, "volumes").push(json!({"name": "vault-secrets", "emptyDir": {"medium": "Memory"}}));
+    each_container(pod, |container| {
+        items(&mut container["volumeMounts"])
+            .push(json!({"name": "vault-secrets", "mountPath": "/vault/secrets"}));
+    });
+}
+
+fn container(name: &str, arguments: &[&str], uid: u32) -> Value {
+    json!({
+        "name": name, "image": IMAGE, "command": ["/neighbour"], "args": arguments,
+        "securityContext": {"runAsUser": uid, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+    })
+}
+
+fn each_container(pod: &mut Value, mut change: impl FnMut(&mut Value)) {
+    for kind in ["initContainers", "containers"] {
+        list(pod, kind).iter_mut().for_each(&mut change);
+    }
+}
+
+fn list<'a>(pod: &'a mut Value, name: &str) -> &'a mut Vec<Value> {
+    items(&mut pod["spec"][name])
+}
+
+fn items(list: &mut Value) -> &mut Vec<Value> {
+    if !list.is_array() {
+        *list = json!([]);
+    }
+    list.as_array_mut().expect("it was just made a list")
+}

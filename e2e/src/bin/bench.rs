@@ -1,0 +1,118 @@
+//! `cargo xtask bench failover`. Three instances with the defaults; each trial has a new cluster.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use pgkeel_e2e::lab::{Namespace, shop};
+use pgkeel_e2e::{Dev, Ledger, eventually, output, signal};
+
+const TRIALS: usize = 5;
+
+fn main() -> Result<()> {
+    if std::env::args().next_back().as_deref() == Some("lab") {
+        return report("Primary's node cut off, through shop-rw", "s", Some(6.0), node_cut);
+    }
+    println!("{:<50} {:>10} {:>16} {:>9}", format!("Median of {TRIALS}"), "", "range", "at most");
+    report("Primary's host frozen, through the proxy", "s", Some(4.0), host_frozen)?;
+    report(
+        "Postgres killed, 1 GB of WAL since its checkpoint",
+        "s",
+        Some(1.5),
+        killed_after_much_wal,
+    )?;
+    report("Switchover, through the proxy", "s", None, switchover)?;
+    report("dev up, from nothing to ready", "s", Some(5.0), start_up)?;
+    report("Agent's resident memory", "MiB", Some(15.0), agent_memory)
+}
+
+fn report(name: &str, unit: &str, target: Option<f64>, trial: fn() -> Result<f64>) -> Result<()> {
+    let mut figures =
+        (0..TRIALS).map(|_| trial()).collect::<Result<Vec<_>>>().context(name.to_owned())?;
+    figures.sort_by(f64::total_cmp);
+    let (median, range) =
+        (figures[TRIALS / 2], format!("{:.2} to {:.2}", figures[0], figures[TRIALS - 1]));
+    let verdict = target
+        .map(|target| format!("{target:9.1}  {}", if median <= target { "met" } else { "MISSED" }));
+    println!("{name:<50} {median:6.2} {unit:<3} {range:>16} {}", verdict.unwrap_or_default());
+    Ok(())
+}
+
+/// The longest time with no acknowledged write around `fault`. No commit may be lost.
+fn pause(database: &pgkeel_e2e::Database, fault: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let ledger = Ledger::start(database)?;
+    // So that the fault falls anywhere between two of the standbys' probes.
+    std::thread::sleep(Duration::from_millis(1000 + pgkeel_link::random_u64() % 500));
+    fault()?;
+    Ok(ledger.verify(database)?.longest_pause.as_secs_f64())
+}
+
+fn host_frozen() -> Result<f64> {
+    let dev = Dev::up("")?;
+    let primary = dev.status()?.primary()?;
+    let pause = pause(&dev.database()?, || {
+        signal(&primary.all_processes(), SIGSTOP);
+        Ok(())
+    });
+    signal(&primary.all_processes(), SIGCONT);
+    pause
+}
+
+fn killed_after_much_wal() -> Result<f64> {
+    let dev = Dev::up("-c max_wal_size=8GB -c checkpoint_timeout=1h")?;
+    let database = dev.database()?;
+    database.query("CREATE TABLE filler (n int, text text)")?;
+    let since_checkpoint = "SELECT pg_current_wal_lsn() - redo_lsn FROM pg_control_checkpoint()";
+    while database.value(since_checkpoint)?.parse::<u64>()? < 1 << 30 {
+        database.query(
+            "INSERT INTO filler SELECT n, repeat('x', 1000) FROM generate_series(1, 50000) n",
+        )?;
+    }
+    let primary = dev.status()?.primary()?;
+    pause(&database, || {
+        signal(&[primary.postgres], SIGKILL);
+        Ok(())
+    })
+}
+
+fn switchover() -> Result<f64> {
+    let dev = Dev::up("")?;
+    pause(&dev.database()?, || output(&mut dev.command("switchover")?).map(drop))
+}
+
+fn start_up() -> Result<f64> {
+    let began = Instant::now();
+    let _dev = Dev::up("")?;
+    Ok(began.elapsed().as_secs_f64())
+}
+
+/// The highest peak among the three agents, after a failover under load.
+fn agent_memory() -> Result<f64> {
+    let dev = Dev::up("")?;
+    let before = dev.status()?;
+    pause(&dev.database()?, || {
+        signal(&[before.primary()?.postgres], SIGKILL);
+        Ok(())
+    })?;
+    let status = dev.await_ready()?;
+    let mut highest: f64 = 0.0;
+    for instance in [status.with_role("primary"), status.with_role("standby")].concat() {
+        let facts = std::fs::read_to_string(format!("/proc/{}/status", instance.agent))?;
+        let peak =
+            facts.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+        highest = highest.max(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0);
+    }
+    Ok(highest)
+}
+
+fn node_cut() -> Result<f64> {
+    let mut namespace = Namespace::exclusive("bench")?;
+    let primary = namespace.deploy(&shop(serde_json::json!({})))?.primary()?.name;
+    let (node, database) = (namespace.node_of(&primary)?, namespace.read_write()?);
+    let pause = pause(&database, || namespace.cut(&node))?;
+    namespace.heal(&node)?;
+    eventually("another primary", || {
+        Ok(ensure!(namespace.await_ready()?.primary()?.name != primary))
+    })?;
+    Ok(pause)
+}

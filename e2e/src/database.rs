@@ -1,0 +1,81 @@
+//! A way into a database.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_postgres::config::Host;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+const QUERY_LIMIT: Duration = Duration::from_secs(120);
+
+/// Where to connect and how to log in. TLS is always verified against the cluster's CA.
+#[derive(Clone)]
+pub struct Database {
+    pub config: Config,
+    /// Where to dial, if the URI's host does not resolve here.
+    pub address: Option<SocketAddr>,
+    /// What to send first, to get into a mesh.
+    pub handshake: &'static [u8],
+    tls: MakeRustlsConnect,
+}
+
+impl Database {
+    pub fn new(uri: &str, authority: &str) -> Result<Self> {
+        let tls = MakeRustlsConnect::new((*pgkeel_link::client_config(authority, None)?).clone());
+        Ok(Self { config: uri.parse()?, address: None, handshake: b"", tls })
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let Some(Host::Tcp(host)) = self.config.get_hosts().first() else {
+            anyhow::bail!("the URI has no host")
+        };
+        let mut stream = match self.address {
+            Some(address) => TcpStream::connect(address).await?,
+            None => TcpStream::connect((host.as_str(), self.config.get_ports()[0])).await?,
+        };
+        stream.set_nodelay(true)?;
+        stream.write_all(self.handshake).await?;
+        let tls = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut self.tls.clone(), host)?;
+        let (client, connection) = self.config.connect_raw(stream, tls).await.map_err(explain)?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+
+    /// Runs statements in a session of their own, and returns the first column of every row.
+    pub fn query(&self, sql: &str) -> Result<Vec<String>> {
+        Self::block_on(async {
+            let client = timeout(Duration::from_secs(35), self.connect()).await??;
+            let messages =
+                timeout(QUERY_LIMIT, client.simple_query(sql)).await?.map_err(explain)?;
+            let first = |message| match message {
+                SimpleQueryMessage::Row(row) => {
+                    Some(row.try_get(0).ok().flatten().unwrap_or_default().to_owned())
+                }
+                _ => None,
+            };
+            Ok(messages.into_iter().filter_map(first).collect())
+        })
+    }
+
+    pub fn value(&self, sql: &str) -> Result<String> {
+        self.query(sql)?.pop().ok_or_else(|| anyhow!("no row from {sql}"))
+    }
+
+    pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    }
+}
+
+/// An error that shows the SQLSTATE.
+pub fn explain(cause: tokio_postgres::Error) -> anyhow::Error {
+    match cause.as_db_error() {
+        Some(error) => anyhow!("{}: {}", error.code().code(), error.message()),
+        None => cause.into(),
+    }
+}

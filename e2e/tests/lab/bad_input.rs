@@ -1,0 +1,134 @@
+//! Wrong specs, and specs that cannot run.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use pgkeel_e2e::lab::{Namespace, OPERATOR, shop};
+use pgkeel_e2e::{eventually, mentions, output, pgkeel, refusal};
+use serde_json::{Value, json};
+
+fn is_refused(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
+    match ns.apply(cluster) {
+        Ok(()) => anyhow::bail!("the API server took {cluster}"),
+        Err(complaint) => mentions(&complaint.to_string(), parts),
+    }
+}
+
+#[test]
+fn the_api_server_names_the_field_and_the_fix() -> Result<()> {
+    let ns = Namespace::shared("refused")?;
+    let container = |fields: Value| json!({"podTemplate": {"spec": {"containers": [fields]}}});
+    let window = |start, duration, zone| json!({"updates": {"windows": [{"start": start, "duration": duration, "timeZone": zone}]}});
+    for (changes, parts) in [
+        (json!({"instances": 10}), ["spec.instances", "1 to 9"]),
+        (json!({"storage": {"size": "10GB"}}), ["spec.storage.size", "such as 10Gi"]),
+        (json!({"durability": "Strong"}), ["spec.durability", "Required"]),
+        (json!({"failover": {"detectAfter": "3"}}), ["spec.failover.detectAfter", "such as 3s"]),
+        (json!({"parameters": {"FSync": "off"}}), ["spec.parameters", "FSync cannot be set"]),
+        (
+            json!({"parameters": {"synchronous_commit": "off"}}),
+            ["synchronous_commit", "spec.durability"],
+        ),
+        (json!({"parameters": {"archive_command": "true"}}), ["archive_command", "remove it"]),
+        (json!({"parameters": {"a = 1\nfsync": "off"}}), ["spec.parameters", "only letters"]),
+        (json!({"roles": [{"name": "postgres"}]}), ["spec.roles[0].name", "reserved"]),
+        (json!({"databases": [{"name": "a", "owner": "b"}]}), ["spec.databases", "spec.roles"]),
+        (json!({"advertise": {"host": "db.example"}}), ["spec.advertise.host", "$(POD_NAME)"]),
+        (
+            container(json!({"name": "postgres", "command": ["sh"]})),
+            ["spec.podTemplate", "command"],
+        ),
+        (
+            container(
+                json!({"name": "postgres", "volumeMounts": [{"name": "x", "mountPath": "/pgkeel/data"}]}),
+            ),
+            ["spec.podTemplate", "volumeMounts"],
+        ),
+        (window("2am", "1h", "UTC"), ["spec.updates.windows[0].start", "HH:MM"]),
+        (window("02:00", "a while", "UTC"), ["spec.updates.windows[0].duration", "such as 2h"]),
+        (
+            window("02:00", "1h", "Mars/Olympus"),
+            ["spec.updates.windows[0].timeZone", "Europe/Berlin"],
+        ),
+    ] {
+        is_refused(&ns, &shop(changes), &parts)?;
+    }
+
+    let mut longest = shop(json!({"instances": 1}));
+    longest["metadata"]["name"] = "a".repeat(53).into();
+    is_refused(&ns, &longest, &["metadata.name", "at most 52"])?;
+    longest["metadata"]["name"] = "a".repeat(52).into();
+    ns.apply(&longest)?;
+    eventually("the longest name to work", || {
+        ns.run("wait keel --all --for condition=Ready --timeout=5s")
+    })?;
+    longest["spec"]["storage"]["size"] = "9Gi".into();
+    is_refused(&ns, &longest, &["spec.storage.size", "cannot shrink"])?;
+    longest["spec"]["storage"]["size"] = "10240Mi".into();
+    ns.apply(&longest)?;
+    longest["spec"]["image"] = "kubelab.invalid/postgres:18.1-bookworm".into();
+    is_refused(&ns, &longest, &["spec.image", "another major version"])?;
+
+    mentions(&refusal(&mut ns.pgkeel("status")?, 1)?, &["no PostgresCluster \"shop\""])?;
+    let unreachable = std::env::temp_dir().join(format!("{}.kubeconfig", ns.name));
+    fs::write(
+        &unreachable,
+        ns.run("config view --minify")?
+            .replace(":6443", ":1")
+            .replace("certificate-authority-data: DATA+OMITTED", "insecure-skip-tls-verify: true"),
+    )?;
+    let complaint = refusal(pgkeel("status shop")?.env("KUBECONFIG", &unreachable), 1);
+    fs::remove_file(unreachable)?;
+    let complaint = complaint?;
+    assert_eq!(complaint.lines().count(), 1);
+    mentions(&complaint, &["cannot reach the API server"])
+}
+
+#[test]
+fn what_keeps_a_cluster_from_running_is_quoted_and_mending_it_heals() -> Result<()> {
+    let ns = Namespace::shared("unfit")?;
+    let one = |changes: Value| {
+        let mut cluster = shop(changes);
+        cluster["spec"]["instances"] = 1.into();
+        cluster
+    };
+    ns.run("create secret generic shop-app --from-literal=password=theirs")?;
+    ns.apply(&one(json!({})))?;
+    ns.await_condition("Ready", "False", &["Secret shop-app exists and is not this cluster's"])?;
+    assert_eq!(ns.get("secret shop-app")?["data"].as_object().map(|it| it.len()), Some(1));
+
+    ns.apply(&one(json!({"podTemplate": {"spec": {"serviceAccountName": "default"}}})))?;
+    ns.run("delete secret shop-app")?;
+    ns.await_condition("Ready", "False", &["spec.podTemplate changes spec.serviceAccountName"])?;
+
+    ns.apply(&one(json!({"podTemplate": {"spec": {"hostPID": true}}})))?;
+    ns.await_condition("Ready", "False", &["PodRefused", "violates PodSecurity", "hostPID"])?;
+
+    ns.apply(&one(json!({"image": OPERATOR})))?;
+    ns.await_condition("Available", "False", &["shop-0", "no `postgres` program"])?;
+    ns.deploy(&one(json!({})))?;
+    eventually("a write", || ns.read_write()?.query("CREATE TABLE precious AS SELECT 42"))?;
+
+    ns.run("create quota small --hard=pods=1")?;
+    ns.apply(&shop(json!({"instances": 2})))?;
+    ns.await_condition("Ready", "False", &["PodRefused", "exceeded quota: small"])?;
+    ns.run("delete quota small")?;
+    ns.deploy(&one(json!({})))?;
+
+    // The volume as another major version, and then another cluster, would have left it.
+    let volume = ns.volume_of("shop-0")?;
+    for (file, ours, theirs, complaint) in [
+        ("pgdata/PG_VERSION", "17", "16", "needs Postgres 16, not 17"),
+        ("pgkeel/data.json", "\"shop\"", "\"blog\"", "belongs to the cluster \"blog\""),
+    ] {
+        let text = fs::read_to_string(volume.join(file))?;
+        fs::write(volume.join(file), text.replace(ours, theirs))?;
+        ns.run("delete pod shop-0")?;
+        ns.await_condition("Ready", "False", &[complaint, "left untouched"])?;
+        mentions(&output(&mut ns.pgkeel("status")?)?, &[complaint])?;
+        fs::write(volume.join(file), text)?;
+        ns.run("delete pod shop-0")?;
+        ns.await_ready()?;
+    }
+    eventually("the data", || Ok(ensure!(ns.read_write()?.value("TABLE precious")? == "42")))
+}

@@ -1,0 +1,66 @@
+//! The operator and its clusters on a real Kubernetes. Run by `cargo xtask test lab`.
+
+mod bad_input;
+mod cluster;
+mod controls;
+mod failover;
+mod meshes;
+mod updates;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use pgkeel_e2e::lab::Namespace;
+use pgkeel_e2e::{Ledger, Status, eventually};
+
+/// Writes through `-rw` during `fault`. Then every instance must rejoin unaided, with every
+/// acknowledged commit.
+fn survives(
+    ns: &mut Namespace,
+    fault: impl FnOnce(&mut Namespace, &Status, &mut Ledger) -> Result<()>,
+) -> Result<Status> {
+    let (before, database) = (ns.await_ready()?, ns.read_write()?);
+    let mut ledger = Ledger::start(&database)?;
+    fault(ns, &before, &mut ledger)?;
+    ledger.await_writes()?;
+    ns.await_ready()?;
+    ledger.verify(&database)?;
+    ns.await_ready()
+}
+
+/// Waits until a later epoch than `before`'s takes writes.
+fn await_failover(ns: &Namespace, before: &Status) -> Result<Status> {
+    eventually("a failover", || {
+        let status = ns.status()?;
+        ensure!(
+            status.epoch() > before.epoch() && status.0["available"] == true,
+            "{}",
+            status.text("message")
+        );
+        Ok(status)
+    })
+}
+
+/// The pods that the operator has deleted, in order, by the API server's own account.
+fn deleted_pods(ns: &Namespace) -> Result<Vec<String>> {
+    let deletions = ns
+        .requests()?
+        .into_iter()
+        .filter(|it| it["verb"] == "delete" && it["responseStatus"]["code"] == 200);
+    Ok(deletions
+        .map(|it| it["objectRef"]["name"].as_str().unwrap_or_default().to_owned())
+        .collect())
+}
+
+/// A setting's value on each instance.
+fn setting(ns: &Namespace, name: &str) -> Result<Vec<String>> {
+    let show =
+        |pod: &String| Ok(ns.exec(pod, &format!("psql -XAtc 'SHOW {name}'"))?.trim().to_owned());
+    ns.pod_uids()?.keys().map(show).collect()
+}
+
+/// How many of the pods have been replaced since `before`.
+fn replaced_since(ns: &Namespace, before: &BTreeMap<String, String>) -> Result<usize> {
+    let now = ns.pod_uids()?;
+    Ok(before.iter().filter(|(name, uid)| now.get(*name) != Some(uid)).count())
+}

@@ -1,0 +1,29 @@
+//! Real agents, Postgres and the proxy under `pgkeel dev up`. Run by `cargo xtask test local`.
+
+mod dev_up;
+mod failover;
+mod proxy;
+mod recovery;
+mod shapes;
+
+use anyhow::Result;
+use pgkeel_e2e::{Dev, Ledger, Status};
+
+/// Writes through `fault`. Then every instance must rejoin unaided, with every acknowledged commit.
+fn survives(dev: &Dev, fault: impl FnOnce(&Status, &Ledger) -> Result<()>) -> Result<Status> {
+    let (before, database) = (dev.await_ready()?, dev.database()?);
+    let ledger = Ledger::start(&database)?;
+    fault(&before, &ledger)?;
+    ledger.await_writes()?;
+    dev.await_ready()?;
+    ledger.verify(&database)?;
+
+    let (after, count) = (dev.await_ready()?, "SELECT count(*) FROM ledger");
+    for standby in after.with_role("standby") {
+        let standby = dev.database_at(&standby.url)?;
+        pgkeel_e2e::eventually("a standby to catch up", || {
+            Ok(anyhow::ensure!(standby.value(count)? == database.value(count)?))
+        })?;
+    }
+    Ok(after)
+}

@@ -1,0 +1,148 @@
+//! Getting back: rewinds, new clones, and a record that is lost.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL, SIGSTOP};
+use pgkeel_e2e::{Dev, Status, eventually, mentions, output, signal};
+
+use crate::survives;
+
+/// Has the primary write WAL that no standby gets, and then kills it.
+pub fn diverge_and_kill(dev: &Dev, before: &Status) -> Result<()> {
+    let primary = before.primary()?;
+    signal(&primary.processes_titled("walsender"), SIGSTOP);
+    let unreplicated =
+        "SET synchronous_commit = local; CREATE TABLE diverged AS SELECT generate_series(1, 10000)";
+    dev.database_at(&primary.url)?.query(unreplicated)?;
+    signal(&primary.postgres_processes(), SIGKILL);
+    dev.await_failover(before)?;
+    ensure!(dev.database()?.value("SELECT to_regclass('diverged') IS NULL")? == "t");
+    Ok(())
+}
+
+#[test]
+fn a_standby_that_falls_past_its_slots_limit_is_cloned_again() -> Result<()> {
+    let dev = Dev::up(
+        "-c max_slot_wal_keep_size=16MB -c max_wal_size=32MB -c min_wal_size=32MB -c wal_sender_timeout=2s",
+    )?;
+    survives(&dev, |before, _| {
+        let (database, standby) = (dev.database()?, before.with_role("standby").remove(0));
+        signal(&standby.all_processes(), SIGSTOP);
+        database.query("CREATE TABLE filler (text text)")?;
+        let slot = "SELECT coalesce(restart_lsn, 'FFFFFFFF/0') FROM pg_replication_slots WHERE slot_name = 'pgkeel_dev_1'";
+        let held = database.value(slot)?;
+        let dropped = eventually("the slot to let go", || {
+            database.query(
+                "INSERT INTO filler SELECT repeat('x', 1000) FROM generate_series(1, 20000)",
+            )?;
+            Ok(ensure!(
+                database.value(&format!("SELECT ({slot}) - '{held}' > 80e6"))? == "t"
+                    && database
+                        .value(&format!("SELECT pg_current_wal_lsn() - '{held}' > 150e6"))?
+                        == "t"
+            ))
+        });
+        signal(&standby.all_processes(), SIGKILL);
+        dropped?;
+        eventually("a second clone", || {
+            Ok(ensure!(dev.log("dev-1").matches("INFO clone dev-0").count() == 2))
+        })
+    })?;
+    assert!(!dev.volume("dev-1").join("set-aside").exists(), "the primary held all of that data");
+    Ok(())
+}
+
+#[test]
+fn a_rewind_that_fails_is_followed_by_a_clone() -> Result<()> {
+    let dev = Dev::up("")?;
+    survives(&dev, |before, _| {
+        // Crash recovery, which comes before the rewind, cannot start without this.
+        let agent = before.primary()?.agent;
+        signal(&[agent], SIGSTOP);
+        let diverged = diverge_and_kill(&dev, before);
+        fs::remove_dir_all(dev.volume("dev-0").join("pgdata/pg_xact"))?;
+        signal(&[agent], SIGCONT);
+        diverged
+    })?;
+    mentions(&dev.log("dev-0"), &["failed to rewind", "INFO clone"])
+}
+
+#[test]
+fn a_deleted_or_rolled_back_record_is_rebuilt_with_no_new_database() -> Result<()> {
+    let dev = Dev::up("")?;
+    let (old_text, old) = (fs::read(dev.record_file())?, dev.record()?);
+    output(&mut dev.command("switchover")?)?;
+    let current = dev.await_ready()?;
+
+    let rebuilt =
+        || eventually("the record", || Ok(ensure!(dev.record()?["epoch"] == current.epoch())));
+    survives(&dev, |_, _| {
+        fs::remove_file(dev.record_file()).map_err(Into::into).and_then(|()| rebuilt())
+    })?;
+    let after = survives(&dev, |_, _| {
+        let draft = dev.dir.join("shared/record/restored");
+        fs::write(&draft, &old_text)?;
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o644))?;
+        fs::rename(draft, dev.record_file())?;
+        rebuilt()
+    })?;
+    assert_eq!(after.text("primary"), current.text("primary"));
+    assert_eq!(dev.record()?["systemId"], old["systemId"]);
+    Ok(())
+}
+
+#[test]
+fn a_lost_record_and_a_wiped_founder_cause_no_initdb() -> Result<()> {
+    let mut dev = Dev::up("")?;
+    dev.database()?.query("CREATE TABLE precious AS SELECT 42")?;
+    dev.stop(SIGINT)?;
+    fs::remove_file(dev.record_file())?;
+    fs::remove_dir_all(dev.volume("dev-0"))?;
+    dev.start("")?;
+    assert_eq!(dev.database()?.value("TABLE precious")?, "42");
+    Ok(())
+}
+
+#[test]
+fn a_loosened_mode_and_orphaned_backends_do_not_stop_a_start() -> Result<()> {
+    let dev = Dev::up("--instances 1")?;
+    survives(&dev, |before, _| {
+        let primary = before.primary()?;
+        let orphans = primary.processes_titled("checkpointer");
+        signal(&orphans, SIGSTOP);
+        signal(&[primary.agent, primary.postgres], SIGKILL);
+        fs::set_permissions(
+            dev.volume("dev-0").join("pgdata"),
+            fs::Permissions::from_mode(0o2777),
+        )?;
+        eventually("the orphan to end", || {
+            Ok(ensure!(fs::read_link(format!("/proc/{}/cwd", orphans[0])).is_err()))
+        })
+    })
+    .map(drop)
+}
+
+#[test]
+fn fields_from_a_later_release_survive_this_ones_writes() -> Result<()> {
+    let mut dev = Dev::up("")?;
+    dev.stop(SIGINT)?;
+    let mut record = dev.record()?;
+    (record["fromTheFuture"], record["quorum"]["fromTheFuture"]) = (1.into(), 2.into());
+    fs::write(dev.record_file(), record.to_string())?;
+    dev.start("")?;
+    output(&mut dev.command("switchover")?)?;
+    let record = dev.record()?;
+    assert_eq!(
+        (&record["fromTheFuture"], &record["quorum"]["fromTheFuture"]),
+        (&1.into(), &2.into())
+    );
+    for file in ["record.json", "data.json"] {
+        mentions(
+            &fs::read_to_string(dev.volume("dev-0").join("pgkeel").join(file))?,
+            &[r#"{"format":1,"#],
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+apiVersion: pgkeel.io/v1
+kind: PostgresCluster
+metadata:
+  name: shop
+spec:
+  instances: 3
+  image: postgres:17
+  storage:
+    size: 10Gi

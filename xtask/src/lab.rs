@@ -1,0 +1,127 @@
+//! The lab: a real three-node Kubernetes, with the images and the operator that the tests need.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{command, is_root, on_path, root, run, succeeds, target};
+use crate::{build_static, dist, tools};
+
+const OPERATOR: &str = "kubelab.invalid/pgkeel:1";
+const POSTGRES: &str = "kubelab.invalid/postgres:17";
+/// The same two images under the other names that tests use.
+const OPERATOR_ALIASES: &str =
+    "kubelab.invalid/pgkeel:2 mirror.invalid/pgkeel:1 mirror.invalid/pgkeel:2";
+const POSTGRES_ALIASES: &str = "kubelab.invalid/postgres:17.1 mirror.invalid/postgres:17 \
+    mirror.invalid/postgres:17.1 kubelab.invalid/neighbours:1 mirror.invalid/neighbours:1";
+
+pub struct Lab {
+    /// A lab that was already up is left up.
+    is_ours: bool,
+}
+
+pub fn can_run() -> Result<()> {
+    ensure!(is_root(), "the lab needs root");
+    ensure!(Path::new("/sys/fs/cgroup/memory").is_dir(), "the lab needs cgroup v1");
+    ensure!(on_path("apt-get").is_some(), "the lab installs its programs with apt-get");
+    let has_kubernetes = tools::dir().join("kubernetes/bin/coredns").exists();
+    ensure!(
+        has_kubernetes || on_path("micromamba").is_some(),
+        "the lab installs Kubernetes with micromamba"
+    );
+    Ok(())
+}
+
+fn kubelab(words: &str) -> Command {
+    command(root().join("lab/kubelab"), words)
+}
+
+pub fn down() -> Result<()> {
+    run(&mut kubelab("down"))
+}
+
+impl Lab {
+    /// Starts the lab unless it is up, and installs the operator as it is now.
+    pub fn open() -> Result<Self> {
+        Self::start(true)
+    }
+
+    /// As [`Self::open`], and leaves it up even if something fails.
+    pub fn keep_up() -> Result<()> {
+        Self::start(false)?;
+        println!("The lab is up. Try: lab/kubelab run kubectl get nodes");
+        Ok(())
+    }
+
+    fn start(is_temporary: bool) -> Result<Self> {
+        let (pgkeel, neighbours) = (dist()?, build_static("pgkeel-neighbours")?);
+        let was_up = succeeds(&mut kubelab("run true"));
+        let lab = Self { is_ours: is_temporary && !was_up };
+        if !was_up {
+            eprintln!("Starting the lab. What it lacks is installed from Debian and conda-forge.");
+            down()?;
+            run(&mut kubelab("install"))?;
+            run(&mut kubelab("up"))?;
+            let postgres = tools::dir().join("postgres-root");
+            if !postgres.exists() {
+                run(command(root().join("lab/postgres-root"), "").arg(&postgres))?;
+            }
+            // The stand-ins ride in the same image, so that the nodes unpack only one large one.
+            run(kubelab("image")
+                .arg(POSTGRES)
+                .arg(postgres)
+                .arg(layer(&neighbours, "neighbour")?))?;
+            run(&mut kubelab(&format!("tag {POSTGRES} {POSTGRES_ALIASES}")))?;
+        }
+        run(kubelab("image").arg(OPERATOR).arg(layer(&pgkeel, "pgkeel")?))?;
+        run(&mut kubelab(&format!("tag {OPERATOR} {OPERATOR_ALIASES}")))?;
+
+        let mut manifests =
+            command(&pgkeel, "install --image").arg(OPERATOR).stdout(Stdio::piped()).spawn()?;
+        let printed = manifests.stdout.take().context("no manifests")?;
+        run(kubelab("run kubectl apply --server-side --force-conflicts -f -")
+            .stdin(printed)
+            .stdout(Stdio::null()))?;
+        ensure!(manifests.wait()?.success(), "`pgkeel install` failed");
+        if was_up {
+            run(&mut kubelab("run kubectl -n pgkeel-system rollout restart deployment"))?;
+        }
+        run(&mut kubelab("run kubectl -n pgkeel-system rollout status deployment --timeout=2m"))?;
+        Ok(lab)
+    }
+
+    /// Runs `inner` inside the lab's network, where KUBECONFIG names the lab and nothing else.
+    pub fn run(&self, inner: &Command) -> Result<()> {
+        let mut outer = kubelab("run");
+        outer
+            .arg(inner.get_program())
+            .args(inner.get_args())
+            .env("KUBELAB", root().join("lab/kubelab"));
+        for (name, value) in inner.get_envs() {
+            match value {
+                Some(value) => outer.env(name, value),
+                None => outer.env_remove(name),
+            };
+        }
+        run(outer.env("CARGO_NET_OFFLINE", "true"))
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.is_ours {
+            down().unwrap_or_else(|cause| eprintln!("xtask: {cause:#}"));
+        }
+    }
+}
+
+/// An image layer that holds one program.
+fn layer(program: &Path, name: &str) -> Result<std::path::PathBuf> {
+    let dir = target().join("layers").join(name);
+    fs::create_dir_all(&dir)?;
+    fs::copy(program, dir.join(name))?;
+    run(command("chmod", "-R a+rX").arg(&dir))?;
+    Ok(dir)
+}

@@ -1,0 +1,138 @@
+//! `cargo xtask`: each command sets up whatever it needs.
+
+mod lab;
+mod shell;
+mod tools;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use lab::Lab;
+use shell::{cargo, root, run, target};
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  demo                    write through a switchover and a killed primary, on this machine
+  test                    every check and every test
+  test local [FILTER]     only the tests of `dev up`; PGKEEL_POSTGRES=14 picks a version
+  test lab [FILTER]       only the tests on Kubernetes
+  dist                    build the static binary, target/dist/pgkeel
+  bench failover          measure the pauses and the agent's memory
+  simulate FIRST COUNT    run the simulator; a single seed is traced
+  lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let done = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => demo(),
+        ["test"] => test(),
+        ["test", "local", filter @ ..] => test_local(filter),
+        ["test", "lab", filter @ ..] => test_lab(filter),
+        ["dist"] => dist().map(|binary| println!("{}", binary.display())),
+        ["bench"] | ["bench", "failover"] => bench(),
+        ["simulate", seeds @ ..] => {
+            run(cargo("run --quiet --package pgkeel-simulator --").args(seeds))
+        }
+        ["lab", "up"] => Lab::keep_up(),
+        ["lab", "down"] => lab::down(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("xtask: {cause:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn demo() -> Result<()> {
+    let postgres = tools::postgres()?;
+    run(&mut cargo("build --package pgkeel --package pgkeel-e2e"))?;
+    let mut demo = std::process::Command::new(target().join("debug/demo"));
+    run(demo.env("PGKEEL", target().join("debug/pgkeel")).env("PGKEEL_PG_BIN", postgres))
+}
+
+fn test() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    match tools::program("shellcheck") {
+        Ok(mut shellcheck) => {
+            run(shellcheck.args([".ci/run", "lab/kubelab", "lab/postgres-root"]))?
+        }
+        Err(why) => skip("shellcheck", &why)?,
+    }
+    run(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
+    run(&mut cargo("test --workspace --locked"))?;
+    test_local(&[])?;
+    test_lab(&[])
+}
+
+fn test_local(filter: &[&str]) -> Result<()> {
+    let mut tests = end_to_end("local", filter)?;
+    for major in 14..=18 {
+        match tools::postgres_major(major) {
+            Ok(dir) => _ = tests.env(format!("PGKEEL_PG_BIN_{major}"), dir),
+            Err(why) => skip(&format!("Postgres {major}"), &why)?,
+        }
+    }
+    run(&mut tests)
+}
+
+fn test_lab(filter: &[&str]) -> Result<()> {
+    if let Err(why) = lab::can_run() {
+        return skip("every test on Kubernetes", &why);
+    }
+    let tests = end_to_end("lab", filter)?;
+    Lab::open()?.run(&tests)
+}
+
+/// These tests need a cluster's worth of processes each, so two at a time is enough.
+fn end_to_end(suite: &str, filter: &[&str]) -> Result<std::process::Command> {
+    let mut tests = cargo("test --workspace --locked --test");
+    tests.args([suite, "--", "--test-threads=2"]).args(filter);
+    tests.env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
+    Ok(tests)
+}
+
+fn bench() -> Result<()> {
+    run(&mut cargo("build --workspace --locked"))?;
+    let mut bench = std::process::Command::new(target().join("debug/bench"));
+    bench.env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
+    run(bench.arg("local"))?;
+    match lab::can_run() {
+        Ok(()) => Lab::open()?.run(bench.arg("lab")),
+        Err(why) => skip("the event on Kubernetes", &why),
+    }
+}
+
+fn dist() -> Result<PathBuf> {
+    let binary = target().join("dist/pgkeel");
+    let draft = binary.with_extension("draft");
+    std::fs::create_dir_all(target().join("dist"))?;
+    // By renaming, since the old one may be running.
+    std::fs::copy(build_static("pgkeel")?, &draft)?;
+    std::fs::rename(draft, &binary)?;
+    Ok(binary)
+}
+
+/// Builds a package's program so that it runs in an image that holds nothing else.
+fn build_static(package: &str) -> Result<PathBuf> {
+    let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let mut build = cargo("build --release --locked --package");
+    build.args([package, "--target", &triple]).current_dir(root());
+    run(build.env("RUSTFLAGS", "-C target-feature=+crt-static"))?;
+    Ok(target().join(triple).join("release").join(package))
+}
+
+/// A person is told what did not run. CI must run everything.
+fn skip(what: &str, why: &anyhow::Error) -> Result<()> {
+    anyhow::ensure!(std::env::var_os("CI").is_none(), "CI cannot skip {what}: {why:#}");
+    eprintln!("SKIPPED {what}: {why:#}");
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Finding the programs that the project needs, or installing them and saying so.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use crate::shell::{command, is_root, on_path, run};
+
+/// Outside the checkout, so that it outlives `cargo clean` and Postgres's user can read it.
+pub fn dir() -> PathBuf {
+    let shared = PathBuf::from("/var/tmp/pgkeel-tools");
+    let own =
+        std::env::home_dir().filter(|_| !is_root()).map(|home| home.join(".cache/pgkeel-tools"));
+    own.unwrap_or(shared)
+}
+
+/// The folder of any Postgres from 14 to 18, or of the one that `PGKEEL_POSTGRES` names.
+pub fn postgres() -> Result<PathBuf> {
+    if let Ok(major) = std::env::var("PGKEEL_POSTGRES") {
+        return postgres_major(major.parse().context("PGKEEL_POSTGRES is not a major version")?);
+    }
+    let find = || {
+        (14..=18)
+            .rev()
+            .find_map(packaged_postgres)
+            .or_else(|| (14..=18).rev().find_map(own_postgres))
+    };
+    if let Some(found) = find() {
+        return Ok(found);
+    }
+    if on_path("micromamba").is_some() {
+        return postgres_major(17);
+    }
+    apt("postgresql")?;
+    find().context("the Postgres that was installed is not 14 to 18")
+}
+
+pub fn postgres_major(major: u32) -> Result<PathBuf> {
+    if let Some(found) = packaged_postgres(major).or_else(|| own_postgres(major)) {
+        return Ok(found);
+    }
+    conda(&format!("postgresql={major}"), &dir().join(format!("postgres-{major}")))?;
+    own_postgres(major).context("the package has no `postgres` program")
+}
+
+/// A program that Debian and conda-forge both package under its own name.
+pub fn program(name: &str) -> Result<Command> {
+    let own = dir().join(name).join("bin").join(name);
+    let find = || on_path(name).or_else(|| own.is_file().then(|| own.clone()));
+    if find().is_none() {
+        apt(name).or_else(|no_apt| conda(name, &dir().join(name)).map_err(|_| no_apt))?;
+    }
+    Ok(command(find().with_context(|| format!("{name} is still missing"))?, ""))
+}
+
+fn packaged_postgres(major: u32) -> Option<PathBuf> {
+    let on_path = on_path("postgres").filter(|postgres| {
+        let version = Command::new(postgres).arg("--version").output();
+        version.is_ok_and(|it| {
+            String::from_utf8_lossy(&it.stdout).contains(&format!("(PostgreSQL) {major}"))
+        })
+    });
+    let usual = [format!("/usr/lib/postgresql/{major}/bin"), format!("/usr/pgsql-{major}/bin")]
+        .map(PathBuf::from);
+    let mut dirs = on_path.and_then(|it| it.parent().map(Path::to_owned)).into_iter().chain(usual);
+    dirs.find(|dir| dir.join("initdb").is_file())
+}
+
+fn own_postgres(major: u32) -> Option<PathBuf> {
+    Some(dir().join(format!("postgres-{major}/bin"))).filter(|dir| dir.join("initdb").is_file())
+}
+
+fn conda(package: &str, into: &Path) -> Result<()> {
+    let micromamba =
+        on_path("micromamba").context("installing it takes micromamba, which is not on PATH")?;
+    eprintln!("Installing {package} from conda-forge into {}", into.display());
+    run(command(micromamba, "create --quiet --yes --channel conda-forge --prefix")
+        .arg(into)
+        .arg(package))
+}
+
+fn apt(package: &str) -> Result<()> {
+    if on_path("apt-get").is_none() || !is_root() {
+        let line = match on_path("dnf") {
+            Some(_) if package == "postgresql" => "sudo dnf install postgresql-server".to_owned(),
+            Some(_) => format!("sudo dnf install {package}"),
+            None => format!("sudo apt-get install {package}"),
+        };
+        bail!("{package} is missing, and I have no means to install it. Run: {line}");
+    }
+    eprintln!("Installing {package} with apt-get");
+    run(&mut command("apt-get", "update -qq"))?;
+    run(command("apt-get", "install -y -qq").arg(package).env("DEBIAN_FRONTEND", "noninteractive"))
+}
