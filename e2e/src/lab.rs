@@ -13,7 +13,7 @@ use pgkeel_neighbours::control::{ControlPlane, Order};
 use pgkeel_neighbours::inject::Neighbour;
 use serde_json::{Value, json};
 
-use crate::{Database, Status, eventually, given, output, output_given, pgkeel};
+use crate::{Database, Status, eventually, given, output, output_given, pgkeel, require};
 
 pub const POSTGRES: &str = "kubelab.invalid/postgres:17";
 /// The same Postgres under another tag.
@@ -219,7 +219,7 @@ impl Namespace {
         };
         self.change_lab(&scale(0), &scale(1))?;
         eventually("the operator to stop", || {
-            Ok(ensure!(output(&mut kubectl("-n pgkeel-system get pods -o name")?)?.is_empty()))
+            require(output(&mut kubectl("-n pgkeel-system get pods -o name")?)?.is_empty())
         })
     }
 

@@ -81,7 +81,8 @@ impl Ledger {
                 .take(40)
                 .filter(|(id, _)| *id >= from)
                 .count();
-            Ok(ensure!(fresh >= 20, "only {fresh} inserts were acknowledged"))
+            ensure!(fresh >= 20, "only {fresh} inserts were acknowledged");
+            Ok(())
         })
     }
 

@@ -35,6 +35,12 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Resu
     }
 }
 
+/// A condition to wait for with [`eventually`].
+pub fn require(holds: bool) -> Result<()> {
+    ensure!(holds, "it is not so");
+    Ok(())
+}
+
 /// Says that a test cannot run on this machine. Under CI that is a failure.
 pub fn skip(why: &str) -> Result<()> {
     ensure!(std::env::var_os("CI").is_none(), "CI cannot skip a test: {why}");
@@ -97,7 +103,8 @@ fn attempt(command: &mut Command, input: &str) -> Result<Output> {
 
 /// Fails unless `text` has every one of `parts` in it.
 pub fn mentions(text: &str, parts: &[&str]) -> Result<()> {
-    parts
-        .iter()
-        .try_for_each(|part| Ok(ensure!(text.contains(part), "{part:?} is not in {text:?}")))
+    for part in parts {
+        ensure!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+    Ok(())
 }

@@ -67,7 +67,9 @@ fn test() -> Result<()> {
         }
         Err(why) => skip("shellcheck", &why)?,
     }
-    run(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
+    run(&mut cargo(
+        "clippy --workspace --all-targets --test local --test lab --locked -- -D warnings",
+    ))?;
     run(&mut cargo("test --workspace --locked"))?;
     test_local(&[])?;
     test_lab(&[])

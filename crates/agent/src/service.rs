@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Service;
 use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
 use kube::{Api, Client, ResourceExt};
-use pgkeel_election::Id;
+use pgkeel_election::{Id, Record};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -39,6 +39,7 @@ impl PrimaryService {
         let own_claim = |state: &State| {
             Some(state.known.as_ref()?.current_claim().filter(|it| it.primary == instance.name)?.id)
         };
+        let mut last_failure = String::new();
         loop {
             instance.until(|state| own_claim(state).is_some()).await;
             let Some(claim) = instance.read(own_claim) else { continue };
@@ -47,7 +48,10 @@ impl PrimaryService {
                 () = instance.until(|state| own_claim(state) != Some(claim)) => {}
                 watched = timeout(limit, self.watch(&instance, claim)) => {
                     if let Ok(Err(cause)) = watched {
-                        tracing::debug!("cannot point {}-rw here: {cause:#}", self.cluster);
+                        let failure = format!("cannot keep {}-rw pointed here: {cause:#}", self.cluster);
+                        if std::mem::replace(&mut last_failure, failure.clone()) != failure {
+                            tracing::warn!("{failure}");
+                        }
                     }
                     sleep(RETRY_AFTER).await;
                 }
@@ -58,36 +62,42 @@ impl PrimaryService {
     /// Corrects the Service now, and again if it is recreated or a deposed primary's write lands.
     async fn watch(&self, instance: &Instance, claim: Id) -> Result<()> {
         let name = format!("{}-rw", self.cluster);
+        self.correct(timeout(REQUEST_LIMIT, self.services.get(&name)).await??, instance, claim)
+            .await?;
         let params = WatchParams::default()
             .fields(&format!("metadata.name={name}"))
             .timeout(WATCH_SECONDS)
             .disable_bookmarks();
-        let mut events = timeout(REQUEST_LIMIT, self.services.watch(&params, "")).await??.boxed();
-        let wanted = primary_selector(&self.cluster, &instance.name);
+        let mut events = timeout(REQUEST_LIMIT, self.services.watch(&params, "0")).await??.boxed();
         while let Some(event) = events.next().await {
-            let (WatchEvent::Added(service) | WatchEvent::Modified(service)) = event? else {
-                continue;
-            };
-            if service.spec.as_ref().and_then(|spec| spec.selector.as_ref()) == Some(&wanted) {
-                continue;
+            if let WatchEvent::Added(service) | WatchEvent::Modified(service) = event? {
+                self.correct(service, instance, claim).await?;
             }
-            // The claim is confirmed after the Service was read, and the write names what was read.
-            // So a later winner's write either comes after this one, or makes it fail.
-            let stored = instance.store.read().await?;
-            let record = stored.document.record();
-            anyhow::ensure!(
-                record.is_none_or(|it| it.current_claim().is_some_and(|it| it.id == claim)),
-                "the claim has lapsed",
-            );
-            let patch = Patch::Merge(json!({
-                "metadata": {"resourceVersion": service.resource_version()},
-                "spec": {"selector": wanted},
-            }));
-            let params =
-                PatchParams { field_manager: Some("pgkeel-agent".into()), ..Default::default() };
-            timeout(REQUEST_LIMIT, self.services.patch(&name, &params, &patch)).await??;
-            tracing::info!("pointed {name} here");
         }
+        Ok(())
+    }
+
+    async fn correct(&self, service: Service, instance: &Instance, claim: Id) -> Result<()> {
+        let wanted = primary_selector(&self.cluster, &instance.name);
+        if service.spec.as_ref().and_then(|spec| spec.selector.as_ref()) == Some(&wanted) {
+            return Ok(());
+        }
+        // The claim is confirmed after the Service was read, and the write names what was read.
+        // So a later winner's write either comes after this one, or makes it fail.
+        let stored = instance.store.read().await?;
+        let is_ours = |record: &Record| record.current_claim().is_some_and(|it| it.id == claim);
+        ensure!(
+            stored.document.record().is_some_and(is_ours),
+            "the record does not confirm the claim"
+        );
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": service.resource_version()},
+            "spec": {"selector": wanted},
+        }));
+        let params =
+            PatchParams { field_manager: Some("pgkeel-agent".into()), ..Default::default() };
+        timeout(REQUEST_LIMIT, self.services.patch(&service.name_any(), &params, &patch)).await??;
+        tracing::info!("pointed {} here", service.name_any());
         Ok(())
     }
 }

@@ -64,9 +64,9 @@ pub async fn note_applied(
     follow_primarys_limits(instance, session, revision).await?;
     // Waits out a reload that is under way.
     drop(instance.configuring.lock().await);
-    let pending = session.pending_restart().await?;
     let (parameters, current) =
         instance.read(|state| (state.parameters.clone(), state.bundle.revision == revision));
+    let pending = session.pending_restart(&parameters).await?;
     let is_lowered = |(name, running): (&String, &String)| {
         config::asked_limit(&parameters, name)
             .zip(running.parse().ok())

@@ -40,8 +40,8 @@ pub struct ClusterSpec {
     pub failover: Failover,
     /// Postgres settings. Those that replication and durability rest on are refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 256))]
-    pub parameters: BTreeMap<String, IntOrString>,
+    #[schemars(with = "BTreeMap<String, IntOrString>", extend("maxProperties" = 256))]
+    pub parameters: BTreeMap<String, serde_json::Value>,
     /// Roles that can log in, each with a Secret. Default: app. Removing one here does not drop it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -202,9 +202,8 @@ impl ClusterSpec {
     }
 
     pub fn parameters(&self) -> BTreeMap<String, String> {
-        let text = |value: &IntOrString| match value {
-            IntOrString::Int(number) => number.to_string(),
-            IntOrString::String(text) => text.clone(),
+        let text = |value: &serde_json::Value| {
+            value.as_str().map_or_else(|| value.to_string(), str::to_owned)
         };
         self.parameters.iter().map(|(name, value)| (name.clone(), text(value))).collect()
     }

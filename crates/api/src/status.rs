@@ -34,6 +34,10 @@ pub struct ClusterStatus {
     /// The major version of the data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postgres_version: Option<i32>,
+    /// The size that the largest of the instances' volume claims asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub volume_size: Option<String>,
     /// How many instances serve or stream.
     pub ready_instances: i32,
     /// Each instance that has a pod.

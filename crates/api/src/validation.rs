@@ -111,6 +111,8 @@ fn name_rules() -> Vec<Rule> {
 }
 
 fn size_and_time_rules() -> Vec<Rule> {
+    let at_least =
+        |size: &str| format!("!quantity(self.spec.storage.size).isLessThan(quantity({size}))");
     let between = |low, high| {
         format!(
             "{DURATION} && duration(self) >= duration('{low}') && duration(self) <= duration('{high}')"
@@ -122,10 +124,15 @@ fn size_and_time_rules() -> Vec<Rule> {
             format!("{SIZE} && quantity(self).isGreaterThan(quantity('0'))"),
             "give a size such as 10Gi",
         ),
+        // Going back on a growth that the storage class refused shrinks nothing.
         rule(
-            "spec.storage.size",
-            "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))",
-            "a volume cannot shrink: keep the old size, or move the data to a new cluster",
+            "",
+            format!(
+                "!isQuantity(self.spec.storage.size) || {} || has(oldSelf.status) && has(oldSelf.status.volumeSize) && {}",
+                at_least("oldSelf.spec.storage.size"),
+                at_least("oldSelf.status.volumeSize"),
+            ),
+            "spec.storage.size cannot shrink: keep the old size, or move the data to a new cluster",
         ),
         rule(
             "spec.storage",
@@ -241,9 +248,9 @@ fn pod_rules() -> Vec<Rule> {
         rule(
             CONTAINER,
             unless_other(
-                "!has(self.volumeMounts) || self.volumeMounts.all(it, !it.mountPath.matches('^/pgkeel(/|$)'))",
+                "!has(self.volumeMounts) || self.volumeMounts.all(it, !it.mountPath.matches('^/var/lib/pgkeel'))",
             ),
-            "volumeMounts under /pgkeel hold the data and the agent: mount elsewhere",
+            "volumeMounts under /var/lib/pgkeel hold the data and the agent: mount elsewhere",
         ),
         rule(
             "spec.podTemplate.spec.volumes.*.name",

@@ -141,7 +141,11 @@ fn of_record(
 
 fn without_primary(record: &Record, running: &Names) -> Health {
     let electing = record.current_claim().is_none();
-    let heard = record.who(|it| if electing { it.position.is_some() } else { it.suspects });
+    // A voter that is there and whole reports within moments of a new epoch.
+    let whole =
+        record.reports.iter().filter(|(_, report)| report.whole).map(|(name, _)| name.clone());
+    let mut heard: Names = if electing { whole.collect() } else { record.who(|it| it.suspects) };
+    heard.retain(|name| *name != record.claim.primary || record.report(name).is_some());
     let present = &(&heard & running) & &record.voters();
     let eligible = &present - &record.behind;
     if record.can_elect(&present) && !eligible.is_empty() {

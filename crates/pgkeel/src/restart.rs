@@ -19,10 +19,13 @@ pub async fn restart(options: Restart) -> Result<()> {
     let Cluster::Kubernetes(remote) = Cluster::open(options.target).await? else {
         bail!("to restart a `dev up` cluster, press Ctrl-C and start it again");
     };
-    remote.resource().await?;
+    let primary = remote.resource().await?.status.and_then(|status| status.primary);
     let pods = || list_instances(&remote.client, &remote.namespace, &remote.name);
     // The mark is on the pods, so it goes with them, and no GitOps tool sees a change.
-    for (name, pod) in pods().await? {
+    let mut in_order: Vec<_> = pods().await?.into_iter().collect();
+    // Marked alone for a moment, the primary would hand over to a pod that is yet to restart.
+    in_order.sort_by_key(|(name, _)| primary.as_ref() == Some(name));
+    for (name, pod) in in_order {
         let mark = Patch::Merge(
             json!({"metadata": {"uid": pod.uid, "annotations": {RESTART: "requested"}}}),
         );

@@ -14,6 +14,7 @@ use crate::process::{Runner, run};
 use crate::slots;
 
 pub(crate) const CONFIG_FILE: &str = "postgresql.conf";
+const FEWEST_SENDERS: u32 = 10;
 const STREAM_KEY: &str = "stream-";
 
 pub type Parameters = BTreeMap<String, String>;
@@ -169,6 +170,13 @@ pub async fn check(runner: &Runner, run_dir: &Path, parameters: &Parameters) -> 
     for (name, value) in parameters {
         if let Some(why) = parameters::refusal(name) {
             bail!("{name:?} cannot be set: {why}");
+        }
+        // Each peer takes a slot, and a clone two senders.
+        let is_for_peers = ["max_wal_senders", "max_replication_slots"]
+            .iter()
+            .any(|it| name.eq_ignore_ascii_case(it));
+        if is_for_peers && value.trim().parse::<u32>().is_ok_and(|count| count < FEWEST_SENDERS) {
+            bail!("{name} must be at least {FEWEST_SENDERS}, or standbys could not connect");
         }
         if name.eq_ignore_ascii_case("wal_level") && value.trim().eq_ignore_ascii_case("minimal") {
             bail!("wal_level cannot be minimal: standbys need replica or logical");

@@ -13,6 +13,8 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::PgLsn;
 use tokio_postgres::{Client, NoTls, Row};
 
+use crate::config::Parameters;
+
 const QUERY_LIMIT: Duration = Duration::from_secs(10);
 const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
 
@@ -108,9 +110,17 @@ impl Session {
     }
 
     /// The settings that have changed in the files and need a restart, with their running values.
-    pub async fn pending_restart(&self) -> Result<BTreeMap<String, String>> {
-        let rows = self.rows("SELECT name, setting FROM pg_settings WHERE pending_restart").await?;
-        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    pub async fn pending_restart(&self, asked: &Parameters) -> Result<BTreeMap<String, String>> {
+        let sql = "SELECT name, setting, source = 'configuration file' FROM pg_settings WHERE pending_restart";
+        let mut pending = BTreeMap::new();
+        for row in self.rows(sql).await? {
+            let name: String = row.try_get(0)?;
+            // Postgres leaves the flag on a setting that was added and then removed again.
+            if row.try_get(2)? || asked.keys().any(|it| it.eq_ignore_ascii_case(&name)) {
+                pending.insert(name, row.try_get(1)?);
+            }
+        }
+        Ok(pending)
     }
 
     /// Ends the readers if one of them, or a pause, is holding up the replay.

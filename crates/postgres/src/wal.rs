@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use pgkeel_election::{Lsn, Position};
+use pgkeel_election::{History, Lsn, Position};
 
 use crate::control::{Control, u32_at, u64_at};
 use crate::history;
@@ -38,15 +38,18 @@ pub fn end(data: &Path, replayed: Option<Lsn>) -> Result<Position> {
     let mut candidates = Vec::new();
     for timeline in history::later_than(data, checkpoint.timeline)?.into_iter().rev() {
         let history = history::read(data, timeline)?;
-        let descends = history.includes(timeline, checkpoint);
-        candidates.extend(history.fork().filter(|_| descends).map(|fork| (timeline, fork.lsn)));
+        if history.includes(timeline, checkpoint) {
+            candidates.push((timeline, history));
+        }
     }
-    candidates.push((checkpoint.timeline, Lsn(0)));
+    candidates.push((checkpoint.timeline, History::default()));
 
-    for (timeline, begins) in candidates {
-        let mut reader = Reader::new(data, timeline, segment_size);
+    for (timeline, history) in candidates {
+        let begins = history.fork().map_or(Lsn(0), |fork| fork.lsn);
+        let mut reader = Reader::new(data, timeline, history, segment_size);
         let start = from.max(begins);
-        let end = reader.read_to_end(start.0).context("cannot read the WAL")?;
+        let end =
+            reader.read_to_end(start.0, start == checkpoint.lsn).context("cannot read the WAL")?;
         let was_replayed =
             from > begins && from > checkpoint.lsn && reader.path(from.0 - 1).exists();
         if end > start.0 || was_replayed {
@@ -96,6 +99,7 @@ fn segment_size(data: &Path) -> Result<u64> {
 struct Reader {
     dir: PathBuf,
     timeline: u32,
+    history: History,
     segment_size: u64,
     /// The open segment's number and file.
     segment: Option<(u64, File)>,
@@ -108,6 +112,7 @@ enum Read {
     Record {
         start: u64,
         end: u64,
+        back_link: u64,
     },
     /// A crash cut the record short, and Postgres went on at this page.
     Abandoned(u64),
@@ -115,17 +120,30 @@ enum Read {
 }
 
 impl Reader {
-    fn new(data: &Path, timeline: u32, segment_size: u64) -> Self {
+    fn new(data: &Path, timeline: u32, history: History, segment_size: u64) -> Self {
         let (dir, page) = (data.join("pg_wal"), vec![0; PAGE as usize]);
-        Self { dir, timeline, segment_size, segment: None, page_at: None, page }
+        Self { dir, timeline, history, segment_size, segment: None, page_at: None, page }
     }
 
     /// From a record boundary, returns the end of the last valid record; `from` if there is none.
-    fn read_to_end(&mut self, from: u64) -> io::Result<u64> {
+    ///
+    /// A standby writes partial pages into recycled files, so just past the end there can be an old
+    /// record with a good checksum. Only its link to the record before gives it away, and so every
+    /// link is checked, but for that of a checkpoint which the control file `vouches` for.
+    fn read_to_end(&mut self, from: u64, vouches: bool) -> io::Result<u64> {
         let (mut next, mut valid_to, mut previous) = (from, from, None);
         loop {
-            match self.read_record(next, previous)? {
-                Read::Record { start, end } => (next, valid_to, previous) = (end, end, Some(start)),
+            match self.read_record(next)? {
+                Read::Record { start, end, back_link } => {
+                    let is_linked = match previous {
+                        Some(previous) => back_link == previous,
+                        None => vouches || (back_link < from && self.ends_at(back_link, from)?),
+                    };
+                    if !is_linked {
+                        break;
+                    }
+                    (next, valid_to, previous) = (end, end, Some(start));
+                }
                 Read::Abandoned(page) => next = page,
                 Read::End => break,
             }
@@ -137,8 +155,13 @@ impl Reader {
         Ok(valid_to)
     }
 
-    fn read_record(&mut self, mut at: u64, previous: Option<u64>) -> io::Result<Read> {
-        if !self.load(at)? {
+    fn ends_at(&mut self, record: u64, place: u64) -> io::Result<bool> {
+        Ok(matches!(self.read_record(record)?, Read::Record { end, .. } if end == place))
+    }
+
+    /// Reads a record and checks its checksum, but not its link.
+    fn read_record(&mut self, mut at: u64) -> io::Result<Read> {
+        if !at.is_multiple_of(8) || !self.load(at)? {
             return Ok(Read::End);
         }
         if at.is_multiple_of(PAGE) {
@@ -176,14 +199,16 @@ impl Reader {
             at += piece.len() as u64;
         }
 
-        let back_link = u64_at(&header, 8);
-        let is_linked = previous.map_or(back_link < start, |previous| back_link == previous);
-        if !is_linked || crc32c::crc32c_append(checksum, &header[..20]) != u32_at(&header, 20) {
+        if crc32c::crc32c_append(checksum, &header[..20]) != u32_at(&header, 20) {
             return Ok(Read::End);
         }
         let alignment =
             if (header[17], header[16] & 0xF0) == SWITCH { self.segment_size } else { 8 };
-        Ok(Read::Record { start, end: at.next_multiple_of(alignment) })
+        Ok(Read::Record {
+            start,
+            end: at.next_multiple_of(alignment),
+            back_link: u64_at(&header, 8),
+        })
     }
 
     /// Loads the page that holds `at`. False if it is missing, or left over from a recycled file.
@@ -223,8 +248,12 @@ impl Reader {
         if page.is_multiple_of(self.segment_size) { 40 } else { 24 }
     }
 
+    /// A timeline has its own files from the segment in which it begins.
     fn path(&self, at: u64) -> PathBuf {
+        let is_later = |fork: &&Position| fork.lsn.0 / self.segment_size > at / self.segment_size;
+        let timeline =
+            self.history.0.iter().find(is_later).map_or(self.timeline, |fork| fork.timeline);
         let (high, low) = (at >> 32, (at & 0xFFFF_FFFF) / self.segment_size);
-        self.dir.join(format!("{:08X}{high:08X}{low:08X}", self.timeline))
+        self.dir.join(format!("{timeline:08X}{high:08X}{low:08X}"))
     }
 }

@@ -1,6 +1,8 @@
 //! The record as an annotation on a Lease. Nothing renews the Lease: it is only a small object
 //! that RBAC can grant by name, and that no kubelet watches.
 
+use std::sync::Arc;
+
 use futures::stream::{BoxStream, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
@@ -28,13 +30,13 @@ pub fn read_lease(lease: &Lease) -> Result<Stored, Error> {
 
 #[derive(Clone)]
 pub struct LeaseStore {
-    leases: Api<Lease>,
+    leases: Arc<Api<Lease>>,
     name: String,
 }
 
 impl LeaseStore {
     pub fn new(client: Client, namespace: &str, cluster: &str) -> Self {
-        Self { leases: Api::namespaced(client, namespace), name: lease_name(cluster) }
+        Self { leases: Arc::new(Api::namespaced(client, namespace)), name: lease_name(cluster) }
     }
 
     pub(crate) async fn read(&self) -> Result<Stored, Error> {
@@ -51,12 +53,12 @@ impl LeaseStore {
     }
 
     pub(crate) async fn watch(&self) -> Result<BoxStream<'static, Result<Stored, Error>>, Error> {
-        // With no version, a watch begins with the current object, so no right to list is needed.
+        // From version 0, a watch begins with the cached object, so no right to list is needed.
         // Bookmarks would make it a streaming list, which a server on an older etcd refuses.
         let params = WatchParams::default()
             .fields(&format!("metadata.name={}", self.name))
             .disable_bookmarks();
-        let events = self.leases.watch(&params, "").await.map_err(error)?;
+        let events = self.leases.watch(&params, "0").await.map_err(error)?;
         let changes = events.filter_map(async |event| match event {
             Ok(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => Some(read_lease(&lease)),
             Ok(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => None,

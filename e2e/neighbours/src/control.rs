@@ -129,7 +129,7 @@ async fn admit(
                     None => (400, String::new()),
                 }
             };
-            http::serve_one(stream.await?, |request| answer(request)).await
+            http::serve_one(stream.await?, answer).await
         });
     }
 }

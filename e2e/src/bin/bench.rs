@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use pgkeel_e2e::lab::{Namespace, shop};
-use pgkeel_e2e::{Dev, Ledger, eventually, output, signal};
+use pgkeel_e2e::{Dev, Ledger, eventually, output, require, signal};
 
 const TRIALS: usize = 5;
 
@@ -111,8 +111,6 @@ fn node_cut() -> Result<f64> {
     let (node, database) = (namespace.node_of(&primary)?, namespace.read_write()?);
     let pause = pause(&database, || namespace.cut(&node))?;
     namespace.heal(&node)?;
-    eventually("another primary", || {
-        Ok(ensure!(namespace.await_ready()?.primary()?.name != primary))
-    })?;
+    eventually("another primary", || require(namespace.await_ready()?.primary()?.name != primary))?;
     Ok(pause)
 }

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use pgkeel_e2e::lab::{Namespace, OPERATOR, shop};
-use pgkeel_e2e::{eventually, mentions, output, pgkeel, refusal};
+use pgkeel_e2e::{eventually, mentions, output, pgkeel, refusal, require};
 use serde_json::{Value, json};
 
 fn is_refused(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
@@ -40,7 +40,7 @@ fn the_api_server_names_the_field_and_the_fix() -> Result<()> {
         ),
         (
             container(
-                json!({"name": "postgres", "volumeMounts": [{"name": "x", "mountPath": "/pgkeel/data"}]}),
+                json!({"name": "postgres", "volumeMounts": [{"name": "x", "mountPath": "/var/lib/pgkeel/data"}]}),
             ),
             ["spec.podTemplate", "volumeMounts"],
         ),
@@ -64,6 +64,12 @@ fn the_api_server_names_the_field_and_the_fix() -> Result<()> {
     })?;
     longest["spec"]["storage"]["size"] = "9Gi".into();
     is_refused(&ns, &longest, &["spec.storage.size", "cannot shrink"])?;
+    // The lab's volumes cannot grow, so this has to be taken back.
+    longest["spec"]["storage"]["size"] = "20Gi".into();
+    ns.apply(&longest)?;
+    eventually("the refusal", || {
+        mentions(&ns.run("get keel -o wide")?, &["WriteRefused", "Cannot grow"])
+    })?;
     longest["spec"]["storage"]["size"] = "10240Mi".into();
     ns.apply(&longest)?;
     longest["spec"]["image"] = "kubelab.invalid/postgres:18.1-bookworm".into();
@@ -109,6 +115,13 @@ fn what_keeps_a_cluster_from_running_is_quoted_and_mending_it_heals() -> Result<
     ns.deploy(&one(json!({})))?;
     eventually("a write", || ns.read_write()?.query("CREATE TABLE precious AS SELECT 42"))?;
 
+    let mount =
+        json!({"name": "postgres", "volumeMounts": [{"name": "absent", "mountPath": "/absent"}]});
+    let volume = json!({"name": "absent", "configMap": {"name": "absent"}});
+    ns.apply(&one(json!({"podTemplate": {"spec": {"containers": [mount], "volumes": [volume]}}})))?;
+    eventually("the pod to hang", || mentions(&ns.run("get events")?, &["FailedMount"]))?;
+    ns.deploy(&one(json!({})))?;
+
     ns.run("create quota small --hard=pods=1")?;
     ns.apply(&shop(json!({"instances": 2})))?;
     ns.await_condition("Ready", "False", &["PodRefused", "exceeded quota: small"])?;
@@ -130,5 +143,5 @@ fn what_keeps_a_cluster_from_running_is_quoted_and_mending_it_heals() -> Result<
         ns.run("delete pod shop-0")?;
         ns.await_ready()?;
     }
-    eventually("the data", || Ok(ensure!(ns.read_write()?.value("TABLE precious")? == "42")))
+    eventually("the data", || require(ns.read_write()?.value("TABLE precious")? == "42"))
 }

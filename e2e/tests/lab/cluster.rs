@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use pgkeel_e2e::lab::{Namespace, shop};
-use pgkeel_e2e::{eventually, mentions, output, refusal};
+use pgkeel_e2e::lab::{Namespace, kubectl, shop};
+use pgkeel_e2e::{eventually, mentions, output, refusal, require};
 use serde_json::json;
 
 use crate::{setting, survives};
@@ -117,7 +117,7 @@ fn a_deleted_cluster_comes_back_with_its_data_and_passwords() -> Result<()> {
 
     // As Argo CD prunes it. The one instance that is asked for is not the one that led.
     ns.run("delete keel shop --cascade=foreground")?;
-    eventually("the pods to go", || Ok(ensure!(ns.pod_uids()?.is_empty())))?;
+    eventually("the pods to go", || require(ns.pod_uids()?.is_empty()))?;
     assert_eq!(ns.run("get pvc -o name")?.lines().count(), 3);
     ns.deploy(&shop(
         json!({"instances": 1, "storage": {"size": "10Gi", "whenDeleted": "Delete"}}),
@@ -127,10 +127,10 @@ fn a_deleted_cluster_comes_back_with_its_data_and_passwords() -> Result<()> {
 
     ns.run("delete keel shop")?;
     eventually("everything to go", || {
-        Ok(ensure!(
+        require(
             !ns.run("get secret,pvc -o name")?.contains("secret/")
-                && ns.get("pvc data-shop-0").is_err()
-        ))
+                && ns.get("pvc data-shop-0").is_err(),
+        )
     })
 }
 
@@ -166,4 +166,28 @@ fn instances_find_each_other_over_ipv6() -> Result<()> {
     let families = "psql -XAtc 'SELECT family(client_addr) FROM pg_stat_replication'";
     assert_eq!(ns.exec(after.text("primary"), families)?, "6\n6\n");
     mentions(&ns.exec("shop-0", "curl -sk https://[::1]:8008/livez")?, &["alive"])
+}
+
+#[test]
+fn of_two_operators_one_leads_and_the_other_takes_over() -> Result<()> {
+    let mut ns = Namespace::exclusive("leader")?;
+    let system = |words: &str| output(&mut kubectl(&format!("-n pgkeel-system {words}"))?);
+    let scale = |replicas| {
+        format!("-n pgkeel-system scale deployment pgkeel-operator --replicas={replicas}")
+    };
+    ns.change_lab(&scale(2), &scale(1))?;
+    let sole_leader = || {
+        let pods = system("get pods -o name")?;
+        let logs = pods.lines().map(|pod| Ok((pod.to_owned(), system(&format!("logs {pod}"))?)));
+        let mut logs = logs.collect::<Result<Vec<_>>>()?;
+        ensure!(logs.len() == 2, "{pods}");
+        let leads = |log: &str| log.rfind("INFO leading") > log.rfind("no longer the leader");
+        logs.retain(|(_, log)| leads(log));
+        ensure!(logs.len() == 1, "{} lead", logs.len());
+        Ok(logs.remove(0).0)
+    };
+    let first = eventually("a leader", sole_leader)?;
+    system(&format!("delete {first}"))?;
+    assert_ne!(eventually("another leader", sole_leader)?, first);
+    ns.deploy(&shop(json!({"instances": 1}))).map(drop)
 }

@@ -90,7 +90,7 @@ fn under_the_cni_a_sidecar_with_a_network_probe_deadlocks_and_init_containers_ha
     ))?;
 
     eventually("the probe to fail again and again", || {
-        let failures = ns.get("events --field-selector reason=Unhealthy")?["items"][0].take();
+        let failures = ns.get("events --field-selector reason=Unhealthy")?["items"][0].clone();
         ensure!(failures["count"].as_u64() >= Some(5), "{failures}");
         mentions(
             failures["message"].as_str().unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use pgkeel_e2e::lab::{Namespace, shop};
-use pgkeel_e2e::{Ledger, Status, eventually, mentions, output};
+use pgkeel_e2e::{Ledger, Status, eventually, mentions, output, require};
 use serde_json::json;
 
 use crate::{await_failover, survives};
@@ -17,7 +17,8 @@ fn reads_reach_only_standbys(ns: &Namespace, status: &Status) -> Result<()> {
         let reached = (0..30)
             .map(|_| database.value("SHOW cluster_name"))
             .collect::<Result<BTreeSet<_>>>()?;
-        Ok(ensure!(reached == standbys, "it reaches {reached:?}"))
+        ensure!(reached == standbys, "it reaches {reached:?}");
+        Ok(())
     })
 }
 
@@ -95,9 +96,9 @@ fn without_the_api_server_clients_see_nothing_and_a_crashed_primary_serves_again
     assert_eq!(database.value("SELECT pg_postmaster_start_time()")?, born);
 
     ledger = Ledger::start(&database)?;
-    ns.exec("shop-0", "kill -9 $(head -1 /pgkeel/data/pgdata/postmaster.pid)")?;
+    ns.exec("shop-0", "kill -9 $(head -1 /var/lib/pgkeel/data/pgdata/postmaster.pid)")?;
     eventually("the primary to serve again", || {
-        Ok(ensure!(database.value("SELECT pg_postmaster_start_time()")? != born))
+        require(database.value("SELECT pg_postmaster_start_time()")? != born)
     })?;
     ledger.await_writes()?;
     assert_eq!(database.value("SHOW cluster_name")?, before.text("primary"));

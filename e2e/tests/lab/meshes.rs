@@ -100,7 +100,7 @@ fn instances_that_can_be_reached_only_through_a_translated_port() -> Result<()> 
     );
 
     let after = survives(&mut ns, |ns, before, _| {
-        ns.exec("shop-0", "kill -STOP $(head -1 /pgkeel/data/pgdata/postmaster.pid)")?;
+        ns.exec("shop-0", "kill -STOP $(head -1 /var/lib/pgkeel/data/pgdata/postmaster.pid)")?;
         await_failover(ns, before).map(drop)
     })?;
     let route =

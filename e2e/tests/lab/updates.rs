@@ -1,9 +1,9 @@
 //! Neighbours cause no restart, and real changes roll once.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use pgkeel_e2e::lab::{NEWER_POSTGRES, Namespace, OPERATOR, POSTGRES, kubectl, shop};
-use pgkeel_e2e::{eventually, mentions, output};
+use pgkeel_e2e::{eventually, mentions, output, require};
 use pgkeel_neighbours::control::Order;
 use pgkeel_neighbours::inject::Neighbour::{Daemon, Mirror, Resources};
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ fn reconcile(ns: &Namespace, count: usize) -> Result<()> {
     for _ in 0..count {
         let before = passes()?;
         ns.run(&format!("annotate keel shop --overwrite test/poke={before}"))?;
-        eventually("a reconcile", || Ok(ensure!(passes()? > before)))?;
+        eventually("a reconcile", || require(passes()? > before))?;
     }
     Ok(())
 }
@@ -80,9 +80,9 @@ fn rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> Result<
     let pods = ns.pod_uids()?;
     run_operator_from(&mut ns, "kubelab.invalid/pgkeel:2")?;
     eventually("the list", || {
-        Ok(ensure!(
-            ns.get("keel shop")?["status"]["olderAgents"] == json!(["shop-0", "shop-1", "shop-2"])
-        ))
+        require(
+            ns.get("keel shop")?["status"]["olderAgents"] == json!(["shop-0", "shop-1", "shop-2"]),
+        )
     })?;
     reconcile(&ns, 3)?;
     ns.await_ready()?;
@@ -133,14 +133,15 @@ fn parameters_reload_or_restart_in_the_order_that_postgres_needs() -> Result<()>
     for (value, starts_so_far) in [("200", 6), ("60", 9)] {
         survives(&mut ns, |ns, _, _| {
             ns.apply(&with(json!({"max_connections": value})))?;
-            eventually("the limit", || Ok(ensure!(setting(ns, "max_connections")? == [value; 3])))
+            eventually("the limit", || require(setting(ns, "max_connections")? == [value; 3]))
         })?;
         assert_eq!(starts(&ns)?, starts_so_far, "each instance restarts once");
     }
 
     for (bad, complaint) in [
         (json!({"wrok_mem": "1MB"}), "unrecognized configuration parameter \"wrok_mem\""),
-        (json!({"work_mem": "1kB"}), "outside the valid range"),
+        (json!({"work_mem": 4_294_967_296_u64}), "invalid value for parameter \"work_mem\""),
+        (json!({"max_wal_senders": 0}), "max_wal_senders must be at least"),
         (
             json!({"max_connections": "60", "shared_preload_libraries": "absent"}),
             "could not access file \"absent\"",
@@ -151,7 +152,7 @@ fn parameters_reload_or_restart_in_the_order_that_postgres_needs() -> Result<()>
             ns.await_condition("Ready", "False", &["not applied", complaint])?;
             ledger.await_writes()?;
             eventually("the old settings", || {
-                Ok(ensure!(setting(ns, "max_connections")? == ["60"; 3]))
+                require(setting(ns, "max_connections")? == ["60"; 3])
             })?;
             ns.apply(&with(json!({"max_connections": "60"})))
         })?;
@@ -223,7 +224,7 @@ fn draining_each_node_in_turn_finishes_and_loses_nothing() -> Result<()> {
             )?;
             ledger.await_writes()?;
             eventually("the budget to guard the rest", || {
-                Ok(ensure!(ns.get("pdb shop")?["status"]["disruptionsAllowed"] == 0))
+                require(ns.get("pdb shop")?["status"]["disruptionsAllowed"] == 0)
             })?;
             ns.run(&format!("uncordon {node}")).map(drop)
         })?;

@@ -17,7 +17,8 @@ fn every_process(status: &Status) -> Result<Vec<i32>> {
 fn none_is_left(pids: &[i32]) -> Result<()> {
     let left: Vec<_> =
         pids.iter().filter(|pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok()).collect();
-    Ok(ensure!(left.is_empty(), "still running: {left:?}"))
+    ensure!(left.is_empty(), "still running: {left:?}");
+    Ok(())
 }
 
 fn stops_cleanly_and_finds_its_data(mut dev: Dev) -> Result<()> {

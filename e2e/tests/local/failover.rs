@@ -277,6 +277,7 @@ fn every_major_version() -> Result<()> {
             "Postgres {major} did not rewind: {}",
             dev.log("dev-2")
         );
+        survives(&dev, |_, _| output(&mut dev.command("switchover --to dev-2")?).map(drop))?;
         assert!(!dev.volume("dev-2").join("set-aside").exists());
     }
     Ok(())

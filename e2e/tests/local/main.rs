@@ -22,7 +22,7 @@ fn survives(dev: &Dev, fault: impl FnOnce(&Status, &Ledger) -> Result<()>) -> Re
     for standby in after.with_role("standby") {
         let standby = dev.database_at(&standby.url)?;
         pgkeel_e2e::eventually("a standby to catch up", || {
-            Ok(anyhow::ensure!(standby.value(count)? == database.value(count)?))
+            pgkeel_e2e::require(standby.value(count)? == database.value(count)?)
         })?;
     }
     Ok(after)

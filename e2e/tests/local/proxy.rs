@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use pgkeel_e2e::{Database, Dev, eventually, explain, mentions, output, signal};
+use pgkeel_e2e::{Database, Dev, eventually, explain, mentions, output, require, signal};
 use tokio_postgres::NoTls;
 
 fn complaint<T>(outcome: Result<T>) -> String {
@@ -77,7 +77,7 @@ fn a_killed_proxy_is_restarted() -> Result<()> {
     let dev = Dev::up("--instances 1")?;
     let proxy = dev.status()?.0["proxyPid"].take();
     signal(&[serde_json::from_value(proxy.clone())?], SIGKILL);
-    eventually("another proxy", || Ok(ensure!(dev.status()?.if_ready()?.0["proxyPid"] != proxy)))?;
+    eventually("another proxy", || require(dev.status()?.if_ready()?.0["proxyPid"] != proxy))?;
     eventually("a query", || dev.database()?.query("SELECT")).map(drop)
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL, SIGSTOP};
-use pgkeel_e2e::{Dev, Status, eventually, mentions, output, signal};
+use pgkeel_e2e::{Dev, Status, eventually, mentions, output, require, signal};
 
 use crate::survives;
 
@@ -37,17 +37,17 @@ fn a_standby_that_falls_past_its_slots_limit_is_cloned_again() -> Result<()> {
             database.query(
                 "INSERT INTO filler SELECT repeat('x', 1000) FROM generate_series(1, 20000)",
             )?;
-            Ok(ensure!(
+            require(
                 database.value(&format!("SELECT ({slot}) - '{held}' > 80e6"))? == "t"
                     && database
                         .value(&format!("SELECT pg_current_wal_lsn() - '{held}' > 150e6"))?
-                        == "t"
-            ))
+                        == "t",
+            )
         });
         signal(&standby.all_processes(), SIGKILL);
         dropped?;
         eventually("a second clone", || {
-            Ok(ensure!(dev.log("dev-1").matches("INFO clone dev-0").count() == 2))
+            require(dev.log("dev-1").matches("INFO clone dev-0").count() == 2)
         })
     })?;
     assert!(!dev.volume("dev-1").join("set-aside").exists(), "the primary held all of that data");
@@ -77,7 +77,7 @@ fn a_deleted_or_rolled_back_record_is_rebuilt_with_no_new_database() -> Result<(
     let current = dev.await_ready()?;
 
     let rebuilt =
-        || eventually("the record", || Ok(ensure!(dev.record()?["epoch"] == current.epoch())));
+        || eventually("the record", || require(dev.record()?["epoch"] == current.epoch()));
     survives(&dev, |_, _| {
         fs::remove_file(dev.record_file()).map_err(Into::into).and_then(|()| rebuilt())
     })?;
@@ -118,7 +118,7 @@ fn a_loosened_mode_and_orphaned_backends_do_not_stop_a_start() -> Result<()> {
             fs::Permissions::from_mode(0o2777),
         )?;
         eventually("the orphan to end", || {
-            Ok(ensure!(fs::read_link(format!("/proc/{}/cwd", orphans[0])).is_err()))
+            require(fs::read_link(format!("/proc/{}/cwd", orphans[0])).is_err())
         })
     })
     .map(drop)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use pgkeel_election::{Data, Id, Position, Postgres, Shutdown, Standby, SyncRule, Upstream};
 use pgkeel_postgres::config::Intent;
@@ -98,9 +98,9 @@ pub async fn promote(
     let fork = instance.on_volume(move |volume| history::read(&volume.data(), taken)).await?.fork();
     if fork.is_none_or(|fork| fork < end) {
         // Its new timeline would outrank the instances that have what it skipped.
+        tracing::error!("Postgres stopped replaying before {end}, where the WAL ends");
         instance.stop(Shutdown::Immediate).await?;
-        instance.change_data(|volume| volume.mark(Data::Unusable)).await?;
-        bail!("Postgres stopped replaying before {end}, where the WAL ends");
+        return instance.change_data(|volume| volume.mark(Data::Unusable)).await;
     }
     instance.update(|state| {
         if state.postmaster.is_some() {

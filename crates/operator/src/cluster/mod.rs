@@ -35,7 +35,8 @@ pub(crate) use build::restricted_container;
 pub use pods::{Instance, list_instances};
 
 /// The reasons for not being ready that come from the operator, and not from the record.
-pub const OWN_REASONS: [&str; 9] = [
+pub const OWN_REASONS: [&str; 10] = [
+    "ServiceStale",
     "InvalidSpec",
     "NameTaken",
     "PasswordMissing",

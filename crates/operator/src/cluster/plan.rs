@@ -8,7 +8,7 @@ use pgkeel_bundle::{Bundle, instance_names, instances_covering};
 use pgkeel_election::{Health, Name, Names, Record, health};
 use serde_json::{Value, json};
 
-use super::build::{self, Key};
+use super::build::{self, Key, Kind};
 use super::observe::Seen;
 use super::roll::{self, Roll};
 use crate::Operator;
@@ -53,13 +53,20 @@ pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
     let pod_intent = built.as_ref().ok().map(|built| built.pod_intent.as_str());
     let has_writes = built.as_ref().is_ok_and(|built| !built.objects.is_empty());
     let mut roll = roll::roll(seen, pod_intent, &health, now);
-    // A pod deleted before the template is known to be written could come back as it was.
-    roll.action = roll.action.filter(|_| !has_writes);
+    // A pod deleted before its StatefulSet has taken up the template would come back as it was.
+    let set = seen.object(Kind::StatefulSet, seen.name());
+    let is_taken_up = set.is_some_and(|it| {
+        it.data["status"]["observedGeneration"].as_i64() == it.metadata.generation
+    });
+    roll.action = roll.action.filter(|_| is_taken_up && !has_writes);
     Plan {
         volumes_to_grow: build::volumes_to_grow(seen),
         pod_patches: pod_patches(seen, revision),
-        problem: built.as_ref().err().cloned().or_else(|| roll.problem.clone()),
-        objects: built.map(|built| built.objects).unwrap_or_default(),
+        problem: built
+            .as_ref()
+            .map_or_else(|it| Some(it.clone()), |it| it.problem.clone())
+            .or_else(|| roll.problem.clone()),
+        objects: built.map_or_else(|_| build::missing_foundation(seen), |built| built.objects),
         roll,
         health,
         bundle,

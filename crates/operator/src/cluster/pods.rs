@@ -24,6 +24,8 @@ pub struct Instance {
     pub image: String,
     /// The agent runs, on a node that is heard from.
     pub has_agent: bool,
+    /// Our container has run at some time.
+    pub has_started: bool,
     pub is_ready: bool,
     pub is_terminating: bool,
     /// Why it cannot start, in Kubernetes's words.
@@ -78,6 +80,7 @@ impl Instance {
                 .unwrap_or_default(),
             has_agent: !node_is_lost
                 && ours.and_then(|it| it.state.as_ref()).is_some_and(|it| it.running.is_some()),
+            has_started: ours.is_some_and(|it| it.container_id.is_some()),
             is_ready,
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
             stuck: unschedulable

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pgkeel_api::{UpdateMode, Updates};
-use pgkeel_election::{Health, Name, Notes, Record};
+use pgkeel_election::{Document, Health, Name, Notes, Record};
 
 use super::observe::Seen;
 use super::plan::Problem;
@@ -93,7 +93,7 @@ pub fn roll(seen: &Seen, intent: Option<&str>, health: &Health, now: Timestamp) 
     roll.action = replace_broken(seen, &candidates).or_else(|| {
         let record = record.filter(is_quiet).filter(|_| health.available)?;
         let is_settled = health.ready && seen.instances.values().all(Instance::is_running);
-        leave_cordoned_node(seen, record)
+        leave_cordoned_node(seen, record, &candidates)
             .or_else(|| is_settled.then(|| next_step(seen, record, &candidates))?)
     });
     roll
@@ -125,25 +125,35 @@ fn next_step(seen: &Seen, record: &Record, candidates: &[Candidate]) -> Option<A
 }
 
 /// An outdated pod that cannot work has nothing to lose, and replacing it is how a reverted spec
-/// heals. A standby that is only catching up is left alone, or a bad spec would spread to it.
+/// heals. But while the new spec is itself failing, it must not spread to a pod on the spec that serves.
 fn replace_broken(seen: &Seen, candidates: &[Candidate]) -> Option<Action> {
-    let primary_intent = candidates.iter().find(|it| it.is_primary).map(|it| &it.pod.intent);
-    let answer = |name: &Name| match seen.document() {
-        pgkeel_election::Document::RollCall(call) => call.answers.get(name)?.problem.clone(),
-        pgkeel_election::Document::Record(_) => None,
+    let has_served = seen.record().is_some_and(|record| record.served);
+    let serving_intent =
+        candidates.iter().find(|it| it.is_primary && has_served).map(|it| &it.pod.intent);
+    let answers = match seen.document() {
+        Document::RollCall(call) => call.answers,
+        Document::Record(_) => BTreeMap::new(),
     };
-    let is_broken = |it: &&Candidate| {
-        let complains =
-            it.notes.is_some_and(|notes| notes.problem.is_some()) || answer(it.name).is_some();
-        let went_first = primary_intent.is_some_and(|intent| *intent != it.pod.intent);
-        !it.pod.is_ready && (it.pod.stuck.is_some() || complains || went_first)
+    let cannot_work = |it: &Candidate| {
+        let complains = it.notes.is_some_and(|notes| notes.problem.is_some())
+            || answers.get(it.name).is_some_and(|answer| answer.problem.is_some());
+        !it.pod.is_ready && (it.pod.stuck.is_some() || !it.pod.has_started || complains)
+    };
+    let new_spec_fails = candidates.iter().any(|it| !it.is_outdated && cannot_work(it));
+    let is_replaceable = |it: &&Candidate| match serving_intent {
+        Some(intent) if *intent != it.pod.intent => !it.pod.is_ready,
+        Some(_) => cannot_work(it) && !new_spec_fails,
+        None => cannot_work(it),
     };
     let mut outdated = candidates.iter().filter(|it| it.is_outdated && !it.pod.is_terminating);
-    outdated.find(is_broken).map(|it| Action::Replace(it.name.clone()))
+    outdated.find(is_replaceable).map(|it| Action::Replace(it.name.clone()))
 }
 
-fn leave_cordoned_node(seen: &Seen, record: &Record) -> Option<Action> {
-    is_cordoned(seen, record.primary()?).then(|| successor(seen, record).map(Action::Switchover))?
+fn leave_cordoned_node(seen: &Seen, record: &Record, candidates: &[Candidate]) -> Option<Action> {
+    let to = successor(seen, record).filter(|_| is_cordoned(seen, &record.claim.primary))?;
+    // Or the update would move the primary straight back.
+    let is_next = candidates.iter().any(|it| *it.name == to && it.is_due && it.why().is_some());
+    (!is_next).then_some(Action::Switchover(to))
 }
 
 /// A streaming standby that is going to stay where it is.

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use pgkeel_api::{AVAILABLE, ClusterStatus, InstanceStatus, READY};
+use pgkeel_api::{AVAILABLE, ClusterStatus, InstanceStatus, READY, names, parse_bytes};
 use pgkeel_election::{Name, Record};
 
+use super::build::{Kind, volumes};
 use super::observe::Seen;
 use super::plan::{Plan, Problem};
 use super::roll::PENDING;
@@ -35,7 +36,7 @@ pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> 
     let trouble = trouble(seen, plan);
     let healthy = Problem::new(plan.health.reason, &plan.health.message);
     let Problem { reason, message } = trouble.as_ref().unwrap_or(&healthy);
-    let available = match primary.filter(|_| plan.health.available) {
+    let available = match primary.filter(|it| plan.health.available && is_routed(seen, it)) {
         Some(primary) => condition(AVAILABLE, true, "Serving", &format!("{primary} takes writes.")),
         None => condition(AVAILABLE, false, reason, message),
     };
@@ -54,6 +55,11 @@ pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> 
         epoch: record.and_then(|record| record.epoch.try_into().ok()).or(old.epoch),
         durability: Some(seen.cluster.durability()),
         postgres_version: major.and_then(|major| major.try_into().ok()).or(old.postgres_version),
+        volume_size: volumes(seen)
+            .into_iter()
+            .map(|(_, size)| size)
+            .max_by_key(|size| parse_bytes(size))
+            .map(str::to_owned),
         ready_instances: seen.running().iter().filter(works).count().try_into().unwrap_or_default(),
         instances: (seen.instances.iter())
             .map(|(name, pod)| InstanceStatus {
@@ -71,10 +77,30 @@ pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> 
     }
 }
 
+fn is_routed(seen: &Seen, primary: &str) -> bool {
+    let service = seen.object(Kind::Service, &names::read_write(seen.name()));
+    service.is_some_and(|it| {
+        it.data["spec"]["selector"]["statefulset.kubernetes.io/pod-name"] == primary
+    })
+}
+
 /// What the record cannot know: a spec that cannot be applied, a pod that cannot start, an update.
 fn trouble(seen: &Seen, plan: &Plan) -> Option<Problem> {
-    if plan.problem.is_some() {
-        return plan.problem.clone();
+    if let Some(Problem { reason, message }) = &plan.problem {
+        let is_down = !plan.health.available && seen.record().is_some();
+        let outage = if is_down { format!("{} ", plan.health.message) } else { String::new() };
+        return Some(Problem::new(reason, outage + message));
+    }
+    if let Some(primary) = seen
+        .record()
+        .and_then(Record::primary)
+        .filter(|it| plan.health.available && !is_routed(seen, it))
+    {
+        let message = format!(
+            "{} does not select {primary} yet. If that lasts, its log says why.",
+            names::read_write(seen.name())
+        );
+        return Some(Problem::new("ServiceStale", message));
     }
     let waiting = plan.roll.pending.keys().cloned().collect::<Vec<_>>().join(", ");
     let then = match plan.health.available && !waiting.is_empty() {

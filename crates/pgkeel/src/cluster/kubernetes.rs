@@ -12,7 +12,7 @@ use pgkeel_agent::{InstanceStatus, primary_selector};
 use pgkeel_api::{PostgresCluster, READY, names};
 use pgkeel_bundle::instance_names;
 use pgkeel_election::{Document, Names, health};
-use pgkeel_operator::cluster::list_instances;
+use pgkeel_operator::cluster::{Instance, list_instances};
 use pgkeel_store::{LeaseStore, Store};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
@@ -96,8 +96,8 @@ impl Remote {
         let pods =
             timeout(API_LIMIT, list_instances(&self.client, &self.namespace, &self.name)).await?;
         let pods = pods.context("cannot list the pods")?;
-        let names_of = |test: fn(&_) -> bool| -> Names {
-            pods.iter().filter(|(_, pod)| test(*pod)).map(|(name, _)| name.clone()).collect()
+        let names_of = |test: fn(&Instance) -> bool| -> Names {
+            pods.iter().filter(|(_, pod)| test(pod)).map(|(name, _)| name.clone()).collect()
         };
         let (present, running) = (names_of(|pod| pod.has_agent), names_of(|pod| pod.is_running()));
         let asks = present.iter().map(async |name| {

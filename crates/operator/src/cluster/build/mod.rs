@@ -78,6 +78,8 @@ pub struct Built {
     pub objects: Vec<(Key, Value)>,
     pub bundle: Bundle,
     pub pod_intent: String,
+    /// Something that is wrong, and was worked around.
+    pub problem: Option<Problem>,
 }
 
 /// Every object that [`build`] makes or reads.
@@ -112,10 +114,9 @@ pub fn build(
     replicas: usize,
     now: Timestamp,
 ) -> Result<Built, Problem> {
-    let (bundle, mut drafts) = secrets::secrets(seen, operator, members, now)?;
+    let (bundle, mut drafts, problem) = secrets::secrets(seen, operator, members, now)?;
     let (template, pod_intent) = pod::template(seen, operator)?;
-    drafts.extend(access::access(seen.name()));
-    drafts.extend(services::services(seen.name()));
+    drafts.extend(foundation(seen));
     drafts.extend(stateful_set::stateful_set(seen, replicas, template));
 
     let volumes = instance_names(seen.name(), replicas)
@@ -125,7 +126,21 @@ pub fn build(
         refuse_if_foreign(seen, kind, &name)?;
     }
     let objects = drafts.into_iter().filter_map(|draft| stamp_if_changed(seen, draft)).collect();
-    Ok(Built { objects, bundle, pod_intent })
+    Ok(Built { objects, bundle, pod_intent, problem })
+}
+
+/// What a failover needs. No field of the spec goes into it.
+fn foundation(seen: &Seen) -> impl Iterator<Item = Draft> {
+    access::access(seen.name()).into_iter().chain(services::services(seen.name()))
+}
+
+/// The part of the foundation that is missing, to be made even when the spec cannot be built.
+pub fn missing_foundation(seen: &Seen) -> Vec<(Key, Value)> {
+    let is_running =
+        seen.object(Kind::StatefulSet, seen.name()).is_some_and(|set| is_ours(seen, set));
+    let missing = foundation(seen)
+        .filter(|draft| is_running && seen.object(draft.kind, &draft.name).is_none());
+    missing.filter_map(|draft| stamp_if_changed(seen, draft)).collect()
 }
 
 /// Our own labels and no others: inheriting a GitOps tool's would have it prune our objects.
@@ -181,14 +196,21 @@ pub fn instances_with_volumes(seen: &Seen) -> Names {
     instances
 }
 
+/// Each of our claims, with the size that it asks for.
+pub fn volumes(seen: &Seen) -> Vec<(&DynamicObject, &str)> {
+    let claims = instances_with_volumes(seen)
+        .into_iter()
+        .filter_map(|it| seen.object(Kind::Volume, &names::volume(&it)));
+    claims
+        .filter_map(|it| Some((it, it.data["spec"]["resources"]["requests"]["storage"].as_str()?)))
+        .collect()
+}
+
 pub fn volumes_to_grow(seen: &Seen) -> Vec<String> {
-    let is_small = |name: &String| {
-        let Some(volume) = seen.object(Kind::Volume, name) else { return false };
-        let size =
-            volume.data["spec"]["resources"]["requests"]["storage"].as_str().and_then(parse_bytes);
-        let wanted = parse_bytes(&seen.cluster.spec.storage.size);
-        volume.data["status"]["phase"] == "Bound"
-            && size.zip(wanted).is_some_and(|(size, wanted)| size < wanted)
-    };
-    instances_with_volumes(seen).iter().map(|it| names::volume(it)).filter(is_small).collect()
+    let wanted = parse_bytes(&seen.cluster.spec.storage.size);
+    let is_small = |size: &str| parse_bytes(size).is_some_and(|size| Some(size) < wanted);
+    let growable = volumes(seen)
+        .into_iter()
+        .filter(|(claim, size)| claim.data["status"]["phase"] == "Bound" && is_small(size));
+    growable.map(|(claim, _)| claim.name_any()).collect()
 }

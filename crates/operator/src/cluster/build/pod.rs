@@ -15,7 +15,7 @@ use crate::merge::merge;
 const INIT_CONTAINER: &str = "pgkeel-agent";
 /// The official image's `postgres` user. Any other works as well.
 const UID: u32 = 999;
-const SOCKET_DIR: &str = "/pgkeel/run/postgres";
+const SOCKET_DIR: &str = "/var/lib/pgkeel/run/postgres";
 
 /// The template, and the hash that decides whether a pod is out of date.
 ///
@@ -102,8 +102,8 @@ fn postgres(cluster: &str, image: &str) -> Value {
         "name": CONTAINER,
         "image": image,
         "command": [
-            "/pgkeel/bin/pgkeel", "agent", "--cluster", cluster, "--name", "$(POD_NAME)", "--volume", "/pgkeel/data",
-            "--run", SOCKET_DIR, "--bundle", format!("/pgkeel/bundle/{}", pgkeel_bundle::FILE),
+            "/var/lib/pgkeel/bin/pgkeel", "agent", "--cluster", cluster, "--name", "$(POD_NAME)", "--volume", "/var/lib/pgkeel/data",
+            "--run", SOCKET_DIR, "--bundle", format!("/var/lib/pgkeel/bundle/{}", pgkeel_bundle::FILE),
         ],
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
@@ -118,11 +118,11 @@ fn postgres(cluster: &str, image: &str) -> Value {
         "securityContext": restricted_container(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
-            {"name": "data", "mountPath": "/pgkeel/data"},
-            {"name": "pgkeel-bin", "mountPath": "/pgkeel/bin", "readOnly": true},
+            {"name": "data", "mountPath": "/var/lib/pgkeel/data"},
+            {"name": "pgkeel-bin", "mountPath": "/var/lib/pgkeel/bin", "readOnly": true},
             {"name": "pgkeel-bin", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": true},
-            {"name": "pgkeel-bundle", "mountPath": "/pgkeel/bundle", "readOnly": true},
-            {"name": "pgkeel-run", "mountPath": "/pgkeel/run"},
+            {"name": "pgkeel-bundle", "mountPath": "/var/lib/pgkeel/bundle", "readOnly": true},
+            {"name": "pgkeel-run", "mountPath": "/var/lib/pgkeel/run"},
             {"name": "shm", "mountPath": "/dev/shm"},
             {"name": "tmp", "mountPath": "/tmp"},
         ],
@@ -175,7 +175,7 @@ fn essentials(template: &Value) -> Vec<(String, Value)> {
         parts.push((part("variable POD_NAME"), named(&container["env"], "POD_NAME")));
         for mount in items(&container["volumeMounts"]) {
             let path = mount["mountPath"].as_str().unwrap_or_default().to_owned();
-            if path.starts_with("/pgkeel/") || ["/pgkeel", "/out"].contains(&path.as_str()) {
+            if path.starts_with("/var/lib/pgkeel") || path == "/out" {
                 parts.push((part(&format!("mount at {path}")), mount));
             }
         }

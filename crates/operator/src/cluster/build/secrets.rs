@@ -15,7 +15,7 @@ use pgkeel_election::{Address, Name, Names, decode_versioned, encode_versioned};
 use pgkeel_link::{Authority, Identity, Secret, digest};
 use serde_json::json;
 
-use super::{Draft, Kind, is_ours};
+use super::{Draft, Kind, is_ours, volumes};
 use crate::Operator;
 use crate::cluster::observe::Seen;
 use crate::cluster::plan::Problem;
@@ -27,7 +27,7 @@ pub(super) fn secrets(
     operator: &Operator,
     members: &Names,
     now: Timestamp,
-) -> Result<(Bundle, Vec<Draft>), Problem> {
+) -> Result<(Bundle, Vec<Draft>, Option<Problem>), Problem> {
     let (name, spec) = (seen.name(), &seen.cluster.spec);
     let no_certificate = |cause: anyhow::Error| {
         Problem::new("CertificateFailed", format!("Cannot issue a certificate: {cause:#}"))
@@ -46,7 +46,7 @@ pub(super) fn secrets(
 
     let own = [("tls.crt", authority.certificate()), ("tls.key", authority.0.key.expose())];
     let mut drafts = vec![Draft { is_precious: true, ..secret(names::authority(name), &own) }];
-    let mut roles = Vec::new();
+    let (mut roles, mut problem) = (Vec::new(), None);
     for declared in spec.roles() {
         let secret_name = role_secret_name(name, &declared);
         if secret_name == names::agent(name) || drafts.iter().any(|draft| draft.name == secret_name)
@@ -57,10 +57,20 @@ pub(super) fn secrets(
             );
             return Err(Problem::new("InvalidSpec", message));
         }
-        let role = Role {
-            name: declared.name.clone(),
-            password: password(seen, &declared, current.as_ref())?,
+        let password = match (
+            given_password(seen, &declared),
+            password_in_use(seen, &declared, current.as_ref()),
+        ) {
+            (Some(Err(missing)), None) => return Err(missing),
+            // Losing the user's Secret must not stop the renewal of certificates.
+            (Some(Err(missing)), Some(in_use)) => {
+                problem = Some(missing);
+                in_use
+            }
+            (Some(Ok(given)), _) => given,
+            (None, in_use) => in_use.unwrap_or_else(Secret::generate),
         };
+        let role = Role { name: declared.name.clone(), password };
         drafts.push(credentials(seen, secret_name, &role, authority.certificate()));
         roles.push(role);
     }
@@ -71,6 +81,7 @@ pub(super) fn secrets(
         .as_deref()
         .and_then(parse_duration)
         .unwrap_or(DEFAULT_DETECT_AFTER);
+    let sizes = volumes(seen).into_iter().map(|(_, size)| size);
     let settings = Settings {
         cluster: name.to_owned(),
         members: members.clone(),
@@ -85,7 +96,12 @@ pub(super) fn secrets(
             .and_then(parse_bytes)
             .unwrap_or(DEFAULT_MAX_LAG_BYTES),
         // An absent standby must never fill the volumes of the others.
-        max_retained_wal_bytes: parse_bytes(&spec.storage.size).unwrap_or_default() / 4,
+        max_retained_wal_bytes: sizes
+            .chain([&*spec.storage.size])
+            .filter_map(parse_bytes)
+            .min()
+            .unwrap_or_default()
+            / 4,
         parameters: spec.parameters(),
         roles,
         databases: spec
@@ -96,7 +112,7 @@ pub(super) fn secrets(
     };
     let bundle = Bundle::new(settings, certificates);
     drafts.push(secret(names::agent(name), &[(pgkeel_bundle::FILE, &encode_versioned(&bundle))]));
-    Ok((bundle, drafts))
+    Ok((bundle, drafts, problem))
 }
 
 /// The bundle that the instances have been given.
@@ -127,26 +143,28 @@ fn authority(seen: &Seen, now: Timestamp) -> anyhow::Result<Authority> {
     }
 }
 
-/// The user's, or else the one in use, so that deleting a role's Secret breaks no application.
-fn password(
+/// None if the role names no Secret of the user's.
+fn given_password(seen: &Seen, role: &pgkeel_api::Role) -> Option<Result<Secret, Problem>> {
+    let pgkeel_api::SecretKey { name, key } = role.password_secret_ref.as_ref()?;
+    let given = read(seen, name, key).filter(|it| !it.is_empty() && !it.contains('\0'));
+    Some(given.map(Secret::from).ok_or_else(|| {
+        let role = &role.name;
+        let message = format!("The role {role:?} takes its password from {key:?} in the Secret {name}, which is missing or empty.");
+        Problem::new("PasswordMissing", message)
+    }))
+}
+
+/// The bundle has it too, so deleting a role's Secret breaks no application.
+fn password_in_use(
     seen: &Seen,
     role: &pgkeel_api::Role,
     current: Option<&Bundle>,
-) -> Result<Secret, Problem> {
-    if let Some(source) = &role.password_secret_ref {
-        let given =
-            read(seen, &source.name, &source.key).filter(|it| !it.is_empty() && !it.contains('\0'));
-        return given.map(Secret::from).ok_or_else(|| {
-            let (name, key) = (&source.name, &source.key);
-            let message = format!("The role {:?} takes its password from the key {key:?} of the Secret {name}, which is missing or empty.", role.name);
-            Problem::new("PasswordMissing", message)
-        });
-    }
+) -> Option<Secret> {
     let written = read_own(seen, &role_secret_name(seen.name(), role), "password")
         .filter(|it| !it.is_empty());
-    let in_use =
+    let bundled =
         || Some(current?.settings.roles.iter().find(|it| it.name == role.name)?.password.clone());
-    Ok(written.map(Secret::from).or_else(in_use).unwrap_or_else(Secret::generate))
+    written.map(Secret::from).or_else(bundled)
 }
 
 fn credentials(seen: &Seen, name: String, role: &Role, authority: &str) -> Draft {
