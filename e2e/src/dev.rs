@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Database, eventually, given, output, pgkeel};
+use crate::{Database, eventually, given, output, pgkeel, require};
 
 /// Dropping it stops the cluster and deletes its folder.
 pub struct Dev {
@@ -151,6 +151,13 @@ impl Dev {
         command.arg("--pg-bin").arg(&self.pg_bin).args(flags.split_whitespace());
         self.uid.into_iter().for_each(|uid| _ = command.uid(uid).gid(uid));
         self.child = Some(command.process_group(0).stdout(log.try_clone()?).stderr(log).spawn()?);
+        let has_ended = |dev: &mut Self| {
+            dev.child.as_mut().is_some_and(|it| !matches!(it.try_wait(), Ok(None)))
+        };
+        eventually("dev up to speak", || {
+            require(self.printed().contains("Starting") || has_ended(self))
+        })?;
+        ensure!(!has_ended(self), "dev up ended: {}", self.printed());
         let status = self.await_ready()?;
         self.port = self.database()?.config.get_ports()[0];
         Ok(status)

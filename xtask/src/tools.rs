@@ -64,7 +64,9 @@ fn packaged_postgres(major: u32) -> Option<PathBuf> {
     let usual = [format!("/usr/lib/postgresql/{major}/bin"), format!("/usr/pgsql-{major}/bin")]
         .map(PathBuf::from);
     let mut dirs = on_path.and_then(|it| it.parent().map(Path::to_owned)).into_iter().chain(usual);
-    dirs.find(|dir| dir.join("initdb").is_file())
+    dirs.find(|dir| {
+        ["initdb", "pg_basebackup", "pg_rewind"].iter().all(|it| dir.join(it).is_file())
+    })
 }
 
 fn own_postgres(major: u32) -> Option<PathBuf> {

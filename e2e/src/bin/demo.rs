@@ -19,7 +19,7 @@ fn main() -> Result<()> {
     let status = output(&mut dev.command("status")?)?;
     let shown: Vec<_> = status.lines().filter(|line| !line.starts_with("URL")).collect();
     println!(
-        "\n{}\n\nThe cluster is now removed. To keep one: cargo run -- dev up",
+        "\n{}\n\nThe cluster is now removed. To keep one: cargo run --bin pgkeel -- dev up",
         shown.join("\n")
     );
     ensure!(lost == 0, "{lost} acknowledged commits were lost");
