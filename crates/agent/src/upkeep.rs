@@ -53,7 +53,8 @@ pub async fn tend_postgres(instance: Arc<Instance>) {
 /// waits for it, no reader may hold that up.
 pub async fn clear_the_way(instance: Arc<Instance>) {
     let is_awaited = |state: &State| {
-        let is_behind = matches!(&state.postgres, Postgres::Standby(it) if it.upstream.is_some() && it.consistent && !it.streaming);
+        let Postgres::Standby(standby) = &state.postgres else { return false };
+        let is_behind = standby.upstream.is_some() && standby.consistent && !standby.streaming;
         is_behind && state.known.as_ref().is_some_and(|record| !record.is_serving())
     };
     loop {

@@ -18,7 +18,10 @@ pub fn manifests(image: &str) -> Vec<Value> {
     let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(Some(NAMESPACE))});
     let leases = json!([
         rule("coordination.k8s.io", &["leases"], &["create"]),
-        {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [NAME], "verbs": ["get", "patch"]},
+        {
+            "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [NAME],
+            "verbs": ["get", "patch"],
+        },
     ]);
     let mut all = vec![namespace, pgkeel_api::crd(), account];
     all.extend(role_and_binding("ClusterRole", None, cluster_rules()));
@@ -122,7 +125,10 @@ fn selector_policy() -> [Value; 2] {
             "spec": {
                 "failurePolicy": "Fail",
                 "matchConstraints": {
-                    "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["services"]}],
+                    "resourceRules": [{
+                        "apiGroups": [""], "apiVersions": ["v1"],
+                        "operations": ["UPDATE"], "resources": ["services"],
+                    }],
                     "objectSelector": {"matchLabels": {MANAGED_BY.0: MANAGED_BY.1}},
                 },
                 "matchConditions": [{
@@ -150,7 +156,10 @@ fn deployment(image: &str) -> Value {
                 "metadata": {"labels": labels},
                 "spec": {
                     "serviceAccountName": NAME,
-                    "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+                    "securityContext": {
+                        "runAsNonRoot": true, "runAsUser": 65532,
+                        "seccompProfile": {"type": "RuntimeDefault"},
+                    },
                     "containers": [{
                         "name": "operator",
                         "image": image,

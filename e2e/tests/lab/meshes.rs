@@ -22,13 +22,11 @@ fn lives_in_a_mesh(layout: Layout, order: Order) -> Result<()> {
     database.config.password("");
     for user in ["app", "postgres", "pgkeel_replicator"] {
         database.config.user(user).dbname("postgres");
-        mentions(
-            &format!(
-                "{:#}",
-                database.query("SELECT").err().unwrap_or(anyhow::anyhow!("it got in"))
-            ),
-            &["28"],
-        )?;
+        let refusal = database.query("SELECT").err().map(|it| it.to_string()).unwrap_or_default();
+        assert!(
+            refusal.starts_with("28P01:") || refusal.starts_with("28000:"),
+            "{user}: {refusal:?}"
+        );
     }
 
     survives(&mut ns, |ns, before, ledger| {

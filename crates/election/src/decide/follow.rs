@@ -16,6 +16,10 @@ pub(super) struct Memory {
 
 pub(super) fn decide(turn: &mut Turn, memory: &mut EpochMemory) {
     let claim = &turn.record.claim;
+    // A finished clone has used up its identifier, and cured whatever called for it.
+    if memory.fresh_id.take_if(|id| turn.seen.data.id() == Some(*id)).is_some() {
+        memory.follower.starved = false;
+    }
     watch_claimant(turn, memory);
     let fenced = turn.fence(Some(claim.id));
     match (turn.seen.busy, &claim.history) {
@@ -121,11 +125,6 @@ fn keep_following(turn: &mut Turn, memory: &mut EpochMemory, standby: &Standby) 
 /// forgotten whom it fenced; its own write proves that the claim that it sees is not from before.
 fn clone(turn: &mut Turn, memory: &mut EpochMemory, old: OldData) {
     let data = memory.fresh_id(turn.seen);
-    if turn.seen.data.id() == Some(data) {
-        memory.fresh_id = None;
-        memory.follower.starved = false;
-        return;
-    }
     announce(turn, Activity::Cloning, data);
     if turn.record.report(turn.seen.me).is_some_and(|report| report.data == Some(data)) {
         turn.step = Some(Step::Clone { from: Upstream::from(&turn.record.claim), data, old });

@@ -125,7 +125,10 @@ pub async fn publish(
         client.clone(),
         &cluster.namespace().unwrap_or_default(),
     );
-    let patch = json!({"apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster", "metadata": {"uid": cluster.uid()}, "status": status});
+    let patch = json!({
+        "apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster",
+        "metadata": {"uid": cluster.uid()}, "status": status,
+    });
     clusters
         .patch_status(&cluster.name_any(), &PatchParams::apply(NAME).force(), &Patch::Apply(patch))
         .await?;

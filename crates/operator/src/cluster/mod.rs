@@ -11,6 +11,8 @@ mod plan;
 mod pods;
 mod roll;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

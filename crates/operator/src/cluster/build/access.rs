@@ -8,7 +8,12 @@ use super::{Draft, Kind};
 
 pub(super) fn access(cluster: &str) -> [Draft; 4] {
     let name = names::agent(cluster);
-    let rule = |group: &str, resource: &str, name: String| json!({"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": ["get", "watch", "patch"]});
+    let rule = |group: &str, resource: &str, name: String| {
+        json!({
+            "apiGroups": [group], "resources": [resource], "resourceNames": [name],
+            "verbs": ["get", "watch", "patch"],
+        })
+    };
     let rules = [
         rule("coordination.k8s.io", "leases", lease_name(cluster)),
         rule("", "services", names::read_write(cluster)),

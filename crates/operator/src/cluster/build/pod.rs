@@ -57,7 +57,12 @@ fn annotations(cluster: &str, operator: &Operator, intent: &str) -> Value {
 fn pod(seen: &Seen, operator: &Operator) -> Value {
     let (name, spec) = (seen.name(), &seen.cluster.spec);
     let peers = json!({"matchLabels": {CLUSTER_LABEL: name}});
-    let mut security = json!({"runAsNonRoot": true, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}});
+    let mut security = json!({
+        "runAsNonRoot": true,
+        "fsGroupChangePolicy": "OnRootMismatch",
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let shared_memory = spec.shared_memory.as_deref().unwrap_or("1Gi");
     if !seen.uid_is_assigned {
         merge(&mut security, &json!({"runAsUser": UID, "runAsGroup": UID, "fsGroup": UID}));
     }
@@ -71,9 +76,10 @@ fn pod(seen: &Seen, operator: &Operator) -> Value {
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
             {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}},
         ]}},
-        "topologySpreadConstraints": [
-            {"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers},
-        ],
+        "topologySpreadConstraints": [{
+            "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers,
+        }],
         "initContainers": [{
             "name": INIT_CONTAINER,
             "image": operator.image,
@@ -87,7 +93,7 @@ fn pod(seen: &Seen, operator: &Operator) -> Value {
             {"name": "pgkeel-bin", "emptyDir": {}},
             {"name": "pgkeel-bundle", "secret": {"secretName": names::agent(name)}},
             {"name": "pgkeel-run", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
-            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": spec.shared_memory.as_deref().unwrap_or("1Gi")}},
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared_memory}},
             {"name": "tmp", "emptyDir": {}},
         ],
     })
@@ -102,8 +108,9 @@ fn postgres(cluster: &str, image: &str) -> Value {
         "name": CONTAINER,
         "image": image,
         "command": [
-            "/var/lib/pgkeel/bin/pgkeel", "agent", "--cluster", cluster, "--name", "$(POD_NAME)", "--volume", "/var/lib/pgkeel/data",
-            "--run", SOCKET_DIR, "--bundle", format!("/var/lib/pgkeel/bundle/{}", pgkeel_bundle::FILE),
+            "/var/lib/pgkeel/bin/pgkeel", "agent", "--cluster", cluster, "--name", "$(POD_NAME)",
+            "--volume", "/var/lib/pgkeel/data", "--run", SOCKET_DIR,
+            "--bundle", format!("/var/lib/pgkeel/bundle/{}", pgkeel_bundle::FILE),
         ],
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},

@@ -149,7 +149,10 @@ fn given_password(seen: &Seen, role: &pgkeel_api::Role) -> Option<Result<Secret,
     let given = read(seen, name, key).filter(|it| !it.is_empty() && !it.contains('\0'));
     Some(given.map(Secret::from).ok_or_else(|| {
         let role = &role.name;
-        let message = format!("The role {role:?} takes its password from {key:?} in the Secret {name}, which is missing or empty.");
+        let message = format!(
+            "The role {role:?} takes its password from {key:?} in the Secret {name}, \
+             which is missing or empty."
+        );
         Problem::new("PasswordMissing", message)
     }))
 }

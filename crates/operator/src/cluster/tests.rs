@@ -1,0 +1,150 @@
+//! Plans for situations that are hard to bring about on the lab.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use pgkeel_api::names::INTENT;
+use pgkeel_election::{Document, Names};
+use pgkeel_store::Stored;
+use serde_json::{Value, json};
+
+use super::build::Kind;
+use super::observe::Seen;
+use super::plan::{Plan, plan};
+use super::pods::Instance;
+use super::roll::Action;
+use crate::Operator;
+
+fn plan_for(seen: &Seen) -> Plan {
+    plan(seen, &Operator { image: "pgkeel:1".into(), cluster_domain: None }, Timestamp::UNIX_EPOCH)
+}
+
+/// Applies a plan as the API server and the StatefulSet would. Nothing may be left to write.
+fn settle(seen: &mut Seen) {
+    for (key, mut object) in plan_for(seen).objects {
+        object["metadata"]["generation"] = 1.into();
+        object["status"]["observedGeneration"] = 1.into();
+        seen.objects.insert(key, serde_json::from_value(object).unwrap());
+    }
+    assert_eq!(plan_for(seen).objects, []);
+}
+
+fn template(seen: &Seen) -> &Value {
+    &seen.object(Kind::StatefulSet, "shop").unwrap().data["spec"]["template"]
+}
+
+fn intent(seen: &Seen) -> String {
+    template(seen)["metadata"]["annotations"][INTENT].as_str().unwrap().to_owned()
+}
+
+fn pod<'a>(seen: &'a mut Seen, name: &str) -> &'a mut Instance {
+    seen.instances.get_mut(name).unwrap()
+}
+
+/// A healthy cluster of three whose primary is `shop-0`, each on the node of its own name.
+fn healthy() -> Seen {
+    let cluster = json!({
+        "apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster",
+        "metadata": {"name": "shop", "namespace": "db", "uid": "1"},
+        "spec": {"instances": 3, "image": "postgres:17", "storage": {"size": "1Gi"}},
+    });
+    let mut seen = Seen {
+        cluster: serde_json::from_value(cluster).unwrap(),
+        objects: BTreeMap::new(),
+        stored: None,
+        instances: BTreeMap::new(),
+        refusal: None,
+        uid_is_assigned: false,
+        cordoned: Names::new(),
+    };
+    settle(&mut seen);
+
+    let (id, names) = ("1", ["shop-0", "shop-1", "shop-2"]);
+    let mut record = json!({
+        "format": 1, "incarnation": id, "serial": 1, "epoch": 1, "served": true, "claims": {},
+        "claim": {
+            "id": id, "epoch": 1, "primary": names[0], "data": id, "timeline": 1, "history": [],
+            "position": {"timeline": 0, "lsn": "0/0"}, "progress": "0/0",
+        },
+        "quorum": {"voters": names, "acks": 1, "lossy": false}, "quorumVersion": 1,
+        "lastTimeline": 1, "failedEpochs": 0, "forcedEpoch": 0, "forcedTimeline": 0,
+        "lossyTimeline": 0, "overruled": [], "streaming": names[1..], "behind": [],
+    });
+    let notes = json!({"revision": plan_for(&seen).bundle.unwrap().revision});
+    for (name, activity) in names.into_iter().zip(["Serving", "Following", "Following"]) {
+        record["reports"][name] =
+            json!({"epoch": 1, "whole": true, "activity": activity, "notes": notes});
+        let pod = Instance {
+            node: Some(name.into()),
+            intent: intent(&seen),
+            has_agent: true,
+            has_started: true,
+            is_ready: true,
+            ..Instance::default()
+        };
+        seen.instances.insert(name.into(), pod);
+    }
+    let document = Document::decode(&record.to_string()).unwrap();
+    seen.stored = Some(Stored { document, version: id.into() });
+    assert!(plan_for(&seen).health.ready);
+    seen
+}
+
+#[test]
+fn a_failing_spec_does_not_spread_to_a_pod_that_crashes_meanwhile() {
+    let mut seen = healthy();
+    seen.cluster.spec.image = "bad:17".into();
+    settle(&mut seen);
+    assert_eq!(plan_for(&seen).roll.action, Some(Action::Replace("shop-2".into())));
+
+    let stuck = Some("it crashes".to_owned());
+    *pod(&mut seen, "shop-2") =
+        Instance { intent: intent(&seen), stuck: stuck.clone(), ..Instance::default() };
+    (pod(&mut seen, "shop-1").is_ready, pod(&mut seen, "shop-1").stuck) = (false, stuck);
+    assert_eq!(plan_for(&seen).roll.action, None);
+
+    seen.cluster.spec.image = "postgres:17".into();
+    settle(&mut seen);
+    assert_eq!(plan_for(&seen).roll.action, Some(Action::Replace("shop-2".into())));
+}
+
+#[test]
+fn a_cordon_moves_the_primary_but_not_to_a_pod_that_is_about_to_be_replaced() {
+    let mut seen = healthy();
+    seen.cordoned = ["shop-0".into(), "shop-1".into()].into();
+    assert_eq!(plan_for(&seen).roll.action, Some(Action::Switchover("shop-2".into())));
+    pod(&mut seen, "shop-2").restart_requested = true;
+    assert_eq!(plan_for(&seen).roll.action, Some(Action::Replace("shop-2".into())));
+}
+
+#[test]
+fn a_missing_password_keeps_the_one_in_use() {
+    let mut seen = healthy();
+    let roles = json!([{"name": "app", "passwordSecretRef": {"name": "gone", "key": "password"}}]);
+    seen.cluster.spec.roles = serde_json::from_value(roles).unwrap();
+    let plan = plan_for(&seen);
+    assert_eq!(plan.problem.map(|it| it.reason), Some("PasswordMissing"));
+    assert!(plan.objects.is_empty() && plan.health.ready);
+}
+
+#[test]
+fn a_spec_that_cannot_be_built_still_gets_its_lease_back() {
+    let mut seen = healthy();
+    seen.cluster.spec.pod_template = Some(json!({"spec": {"containers": [{"$patch": "replace"}]}}));
+    let lease = (Kind::Lease, "shop-pgkeel".to_owned());
+    seen.objects.remove(&lease);
+    let plan = plan_for(&seen);
+    assert!(plan.problem.unwrap().message.contains("the postgres container's command"));
+    assert_eq!(plan.objects.into_iter().map(|(key, _)| key).collect::<Vec<_>>(), [lease]);
+    assert_eq!(plan.roll.action, None);
+}
+
+#[test]
+fn where_the_platform_assigns_uids_the_pod_names_none() {
+    let mut seen = healthy();
+    assert!(template(&seen).to_string().contains("runAsUser"));
+    seen.uid_is_assigned = true;
+    settle(&mut seen);
+    assert!(!template(&seen).to_string().contains("runAsUser"));
+    assert!(!template(&seen).to_string().contains("\"fsGroup\""));
+}
