@@ -13,6 +13,7 @@ use pgkeel_neighbours::control::{ControlPlane, Order};
 use pgkeel_neighbours::inject::Neighbour;
 use serde_json::{Value, json};
 
+use crate::apps::with;
 use crate::{Database, Status, eventually, given, output, output_given, pgkeel, require};
 
 pub const POSTGRES: &str = "kubelab.invalid/postgres:17";
@@ -28,7 +29,8 @@ static LAB: RwLock<()> = RwLock::new(());
 pub struct Namespace {
     pub name: String,
     undo: Vec<Command>,
-    neighbours: Option<ControlPlane>,
+    /// Earlier ones stay, for the pods that they injected.
+    neighbours: Vec<ControlPlane>,
     is_meshed: bool,
     _turn: Box<dyn std::any::Any>,
 }
@@ -37,7 +39,7 @@ pub struct Namespace {
 pub fn kubectl(words: &str) -> Result<Command> {
     given("KUBELAB")?;
     let mut command = Command::new("kubectl");
-    command.args(words.split_whitespace()).arg("--cache-dir").arg(lab_dir()?.join("cache"));
+    command.arg("--cache-dir").arg(lab_dir()?.join("cache")).args(words.split_whitespace());
     Ok(command)
 }
 
@@ -53,12 +55,8 @@ fn lab_dir() -> Result<PathBuf> {
 
 /// A cluster of three, with `changes` over its spec.
 pub fn shop(changes: Value) -> Value {
-    let mut spec = json!({"instances": 3, "image": POSTGRES, "storage": {"size": "10Gi"}});
-    changes
-        .as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(field, value)| spec[field] = value.clone());
+    let spec =
+        with(json!({"instances": 3, "image": POSTGRES, "storage": {"size": "10Gi"}}), changes);
     json!({"apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster", "metadata": {"name": "shop"}, "spec": spec})
 }
 
@@ -73,10 +71,15 @@ impl Namespace {
         Self::create(name, Box::new(LAB.write().unwrap_or_else(PoisonError::into_inner)))
     }
 
+    /// A second namespace for the same test.
+    pub fn beside(&self, name: &str) -> Result<Self> {
+        Self::create(name, Box::new(()))
+    }
+
     fn create(name: &str, turn: Box<dyn std::any::Any>) -> Result<Self> {
         let name = format!("{name}-{:04x}", pgkeel_link::random_u64() & 0xFFFF);
         let undo = vec![kubectl(&format!("delete namespace {name} --wait=false"))?];
-        let namespace = Self { name, undo, neighbours: None, is_meshed: false, _turn: turn };
+        let namespace = Self { name, undo, neighbours: Vec::new(), is_meshed: false, _turn: turn };
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         namespace.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace.name, "labels": labels}}))?;
         eventually("the default account", || namespace.run("get serviceaccount default"))?;
@@ -130,18 +133,28 @@ impl Namespace {
 
     /// Waits for a condition of the current spec whose reason and message have `parts` in them.
     pub fn await_condition(&self, kind: &str, status: &str, parts: &[&str]) -> Result<Value> {
+        self.await_condition_of("keel shop", kind, status, parts).with_context(|| self.last_words())
+    }
+
+    pub fn await_condition_of(
+        &self,
+        resource: &str,
+        kind: &str,
+        status: &str,
+        parts: &[&str],
+    ) -> Result<Value> {
         let holds = || {
-            let cluster = self.get("keel shop")?;
-            let mut conditions = cluster["status"]["conditions"].as_array().into_iter().flatten();
+            let object = self.get(resource)?;
+            let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
             let condition =
                 conditions.find(|it| it["type"] == kind).context("there is no such condition")?;
-            let is_current = condition["observedGeneration"] == cluster["metadata"]["generation"];
+            let is_current = condition["observedGeneration"] == object["metadata"]["generation"];
             ensure!(is_current && condition["status"] == status, "it is {condition}");
             let text = |field: &str| condition[field].as_str().unwrap_or_default();
             crate::mentions(&format!("{}: {}", text("reason"), text("message")), parts)?;
-            Ok(cluster)
+            Ok(object)
         };
-        eventually(&format!("{kind} to be {status}"), holds).with_context(|| self.last_words())
+        eventually(&format!("{kind} of {resource} to be {status}"), holds)
     }
 
     /// Through a Service, with the credentials in a role's Secret.
@@ -217,14 +230,14 @@ impl Namespace {
         let scale = |replicas| {
             format!("-n pgkeel-system scale deployment pgkeel-operator --replicas={replicas}")
         };
-        self.change_lab(&scale(0), &scale(1))?;
+        self.change_lab(&scale(0), &scale(2))?;
         eventually("the operator to stop", || {
             require(output(&mut kubectl("-n pgkeel-system get pods -o name")?)?.is_empty())
         })
     }
 
     pub fn start_operator(&self) -> Result<()> {
-        output(&mut kubectl("-n pgkeel-system scale deployment pgkeel-operator --replicas=1")?)
+        output(&mut kubectl("-n pgkeel-system scale deployment pgkeel-operator --replicas=2")?)
             .map(drop)
     }
 
@@ -240,17 +253,16 @@ impl Namespace {
             is_declared(&name, address).unwrap_or(false)
         })?;
         let configuration = plane.configuration(&self.name, order);
-        self.undo.push(kubectl(&format!(
-            "delete mutatingwebhookconfiguration {}",
-            configuration["metadata"]["name"].as_str().unwrap_or_default()
-        ))?);
+        let dismiss = format!(
+            "delete mutatingwebhookconfiguration --ignore-not-found 0-{0} zz-{0}",
+            self.name
+        );
+        self.change_lab(&dismiss, &dismiss)?;
+        let mark = plane.address();
         self.apply(&configuration)?;
-        self.neighbours = Some(plane);
+        self.neighbours.push(plane);
         eventually("the webhook", || {
-            crate::mentions(
-                &self.run("run trial --image=none --dry-run=server -o json")?,
-                &["neighbours.test"],
-            )
+            crate::mentions(&self.run("run trial --image=none --dry-run=server -o json")?, &[&mark])
         })
     }
 

@@ -1,5 +1,6 @@
 //! Uses pgkeel as its users do: through its command line, `kubectl` and SQL.
 
+pub mod apps;
 mod database;
 mod dev;
 pub mod lab;
@@ -99,6 +100,11 @@ fn attempt(command: &mut Command, input: &str) -> Result<Output> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     child.stdin.take().context("no standard input")?.write_all(input.as_bytes()).ok();
     Ok(child.wait_with_output()?)
+}
+
+/// What went wrong, or nothing.
+pub fn complaint<T>(outcome: Result<T>) -> String {
+    outcome.err().map(|cause| format!("{cause:#}")).unwrap_or_default()
 }
 
 /// Fails unless `text` has every one of `parts` in it.

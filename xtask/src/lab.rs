@@ -11,6 +11,7 @@ use crate::{build_static, dist, tools};
 
 const OPERATOR: &str = "kubelab.invalid/pgkeel:1";
 const POSTGRES: &str = "kubelab.invalid/postgres:17";
+const CLOUD_SQL_PROXY: &str = "kubelab.invalid/cloud-sql-proxy:1";
 /// The same two images under the other names that tests use.
 const OPERATOR_ALIASES: &str =
     "kubelab.invalid/pgkeel:2 mirror.invalid/pgkeel:1 mirror.invalid/pgkeel:2";
@@ -73,13 +74,20 @@ impl Lab {
                 .arg(POSTGRES)
                 .arg(postgres)
                 .arg(layer(&neighbours, "neighbour")?))?;
+            let google = layer(&neighbours, "cloud-sql-proxy")?;
+            run(kubelab("image")
+                .arg(CLOUD_SQL_PROXY)
+                .arg(google)
+                .env("ENTRYPOINT", "/cloud-sql-proxy"))?;
             run(&mut kubelab(&format!("tag {POSTGRES} {POSTGRES_ALIASES}")))?;
         }
         run(kubelab("image").arg(OPERATOR).arg(layer(&pgkeel, "pgkeel")?))?;
         run(&mut kubelab(&format!("tag {OPERATOR} {OPERATOR_ALIASES}")))?;
 
-        let mut manifests =
-            command(&pgkeel, "install --image").arg(OPERATOR).stdout(Stdio::piped()).spawn()?;
+        let mut manifests = command(&pgkeel, "install --cloud-sql --image")
+            .arg(OPERATOR)
+            .stdout(Stdio::piped())
+            .spawn()?;
         let printed = manifests.stdout.take().context("no manifests")?;
         run(kubelab("run kubectl apply --server-side --force-conflicts -f -")
             .stdin(printed)

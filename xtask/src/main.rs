@@ -21,8 +21,13 @@ usage: cargo xtask COMMAND
   test lab [FILTER]       only the tests on Kubernetes
   dist                    build the static binary, target/dist/pgkeel
   bench failover          measure the pauses and the agent's memory
+  bench inject            measure the webhook and the sidecar
   simulate FIRST COUNT    run the simulator; a single seed is traced
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
+
+/// Each with the parts that it is run in. Those that end in `-lab` need Kubernetes.
+const BENCHES: [(&str, &[&str]); 2] =
+    [("failover", &["failover", "failover-lab"]), ("inject", &["inject-lab"])];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -32,7 +37,8 @@ fn main() -> ExitCode {
         ["test", "local", filter @ ..] => test_local(filter),
         ["test", "lab", filter @ ..] => test_lab(filter),
         ["dist"] => dist().map(|binary| println!("{}", binary.display())),
-        ["bench"] | ["bench", "failover"] => bench(),
+        ["bench"] => BENCHES.iter().try_for_each(|(name, _)| bench(name)),
+        ["bench", name] if BENCHES.iter().any(|(known, _)| known == name) => bench(name),
         ["simulate", seeds @ ..] => {
             run(cargo("run --quiet --package pgkeel-simulator --").args(seeds))
         }
@@ -102,15 +108,18 @@ fn end_to_end(suite: &str, filter: &[&str]) -> Result<std::process::Command> {
     Ok(tests)
 }
 
-fn bench() -> Result<()> {
+fn bench(name: &str) -> Result<()> {
     run(&mut cargo("build --workspace --locked"))?;
-    let mut bench = std::process::Command::new(target().join("debug/bench"));
-    bench.env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
-    run(bench.arg("local"))?;
-    match lab::can_run() {
-        Ok(()) => Lab::open()?.run(bench.arg("lab")),
-        Err(why) => skip("the event on Kubernetes", &why),
+    for part in BENCHES.iter().filter(|(known, _)| *known == name).flat_map(|(_, parts)| *parts) {
+        let mut bench = std::process::Command::new(target().join("debug/bench"));
+        bench.arg(part).env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
+        match part.ends_with("-lab").then(lab::can_run) {
+            None => run(&mut bench)?,
+            Some(Ok(())) => Lab::open()?.run(&bench)?,
+            Some(Err(why)) => skip("the figures from Kubernetes", &why)?,
+        }
     }
+    Ok(())
 }
 
 fn dist() -> Result<PathBuf> {

@@ -86,6 +86,7 @@ pub enum Trouble {
     Step,
     Parameters,
     Provision,
+    Logins,
 }
 
 impl State {

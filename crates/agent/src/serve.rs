@@ -1,24 +1,19 @@
 //! The agent's HTTPS port: probes for the kubelet, status for people, the route feed for proxies.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pgkeel_election::{Lsn, Name, Postgres};
+use pgkeel_link::{Reply, ServerConfig, listen_everywhere, reply, serve_https};
 use serde::{Deserialize, Serialize};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
 use crate::instance::{Instance, State};
 
@@ -29,8 +24,6 @@ static FEEDS: Semaphore = Semaphore::const_new(0);
 const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 /// The route is repeated this often, so that a proxy can tell a quiet feed from a dead one.
 const HEARTBEAT: Duration = Duration::from_secs(5);
-
-type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 /// What changes too often to be in the record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,11 +40,7 @@ pub async fn bind(instance: &Instance) -> Result<TcpListener> {
     let address = instance.listen_address()?;
     let port = address.agent_port;
     let bound = match address.host.as_str() {
-        // The first takes IPv4 too, and fails where there is no IPv6.
-        "*" => match TcpListener::bind(("::", port)).await {
-            Err(_) => TcpListener::bind(("0.0.0.0", port)).await,
-            bound => bound,
-        },
+        "*" => listen_everywhere(port).await,
         host => TcpListener::bind((host, port)).await,
     };
     bound.with_context(|| format!("cannot listen on port {port}"))
@@ -61,7 +50,7 @@ pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
     let connections = most_descriptors().saturating_sub(RESERVE).clamp(RESERVE, MAX_CONNECTIONS);
     let places = Arc::new(Semaphore::new(connections as usize));
     FEEDS.add_permits((connections - RESERVE) as usize);
-    let mut tls: Option<(String, TlsAcceptor)> = None;
+    let mut tls: Option<(String, Arc<ServerConfig>)> = None;
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
@@ -72,12 +61,15 @@ pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
             let identity =
                 bundle.certificates.servers.get(&instance.name).context("no certificate");
             match identity.and_then(pgkeel_link::server_config) {
-                Ok(config) => tls = Some((bundle.revision.clone(), config.into())),
+                Ok(config) => tls = Some((bundle.revision.clone(), config)),
                 Err(cause) => tracing::warn!("cannot serve TLS: {cause:#}"),
             }
         }
-        if let Some((_, acceptor)) = &tls {
-            let served = serve_one(instance.clone(), acceptor.clone(), stream);
+        if let Some((_, tls)) = &tls {
+            let instance = instance.clone();
+            let served = serve_https(stream, tls.clone(), REQUEST_LIMIT, move |request| {
+                answer(instance.clone(), request.uri().path().to_owned())
+            });
             tokio::spawn(async move { (served.await, place) });
         }
     }
@@ -90,27 +82,15 @@ fn most_descriptors() -> u64 {
     setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
 }
 
-async fn serve_one(instance: Arc<Instance>, tls: TlsAcceptor, stream: TcpStream) -> Result<()> {
-    pgkeel_link::tune(&stream)?;
-    let stream = timeout(REQUEST_LIMIT, tls.accept(stream)).await??;
-    let answer = service_fn(|request: hyper::Request<_>| {
-        let instance = instance.clone();
-        async move { Ok::<_, Infallible>(answer(instance, request.uri().path()).await) }
-    });
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_LIMIT).max_buf_size(16 << 10);
-    Ok(http.serve_connection(TokioIo::new(stream), answer).await?)
-}
-
-async fn answer(instance: Arc<Instance>, path: &str) -> Reply {
-    match path {
+async fn answer(instance: Arc<Instance>, path: String) -> Reply {
+    match path.as_str() {
         // Never about Postgres: a restart would only begin a long recovery or clone again.
-        "/livez" => text(StatusCode::OK, "alive\n"),
-        "/readyz" if instance.read(takes_clients) => text(StatusCode::OK, "ready\n"),
-        "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "Postgres takes no clients\n"),
-        "/status" => text(StatusCode::OK, json_line(&status(&instance).await)),
+        "/livez" => reply(StatusCode::OK, "alive\n"),
+        "/readyz" if instance.read(takes_clients) => reply(StatusCode::OK, "ready\n"),
+        "/readyz" => reply(StatusCode::SERVICE_UNAVAILABLE, "Postgres takes no clients\n"),
+        "/status" => reply(StatusCode::OK, json_line(&status(&instance).await)),
         "/route" => feed(&instance),
-        _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /status or /route\n"),
+        _ => reply(StatusCode::NOT_FOUND, "try /livez, /readyz, /status or /route\n"),
     }
 }
 
@@ -140,7 +120,7 @@ async fn status(instance: &Arc<Instance>) -> InstanceStatus {
 /// One line of JSON for each route; `null` while the agent knows no record.
 fn feed(instance: &Instance) -> Reply {
     let Ok(place) = FEEDS.try_acquire() else {
-        return text(StatusCode::SERVICE_UNAVAILABLE, "too many proxies\n");
+        return reply(StatusCode::SERVICE_UNAVAILABLE, "too many proxies\n");
     };
     let mut routes = instance.route.subscribe();
     routes.mark_changed();
@@ -154,10 +134,4 @@ fn feed(instance: &Instance) -> Reply {
 
 fn json_line(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default() + "\n"
-}
-
-fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()).boxed_unsync());
-    *reply.status_mut() = status;
-    reply
 }

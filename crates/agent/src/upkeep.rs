@@ -97,6 +97,8 @@ impl Tender {
             None => self.session.insert((instance.session().await?, pid)),
         };
 
+        let logins = &bundle.settings.logins;
+        session.end_revoked_sessions(logins).await?;
         if let Postgres::Primary(primary) = &postgres {
             let work = Some((primary.claim, bundle.revision.clone()));
             if self.provisioned != work {
@@ -104,8 +106,11 @@ impl Tender {
                 self.provisioned = work.filter(|_| outcome.is_ok());
                 instance.report(Trouble::Provision, outcome);
             }
+            let kept = session.keep_logins(logins).await;
+            instance.report(Trouble::Logins, kept.context("cannot set up the accesses' roles"));
         } else {
             instance.report(Trouble::Provision, Ok(()));
+            instance.report(Trouble::Logins, Ok(()));
         }
         settings::note_applied(instance, session, &bundle.revision).await?;
 

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterStatus, Window};
+use crate::{ClusterStatus, Grant, Window};
 
 /// A PostgreSQL primary and its standbys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -63,6 +63,11 @@ pub struct ClusterSpec {
     pub pod_template: Option<serde_json::Value>,
     #[serde(default)]
     pub updates: Updates,
+    /// Grants to other namespaces. A PostgresAccess in this one needs none. Removing a grant ends
+    /// its sessions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub access: Vec<Grant>,
 }
 
 /// Each instance's volume.

@@ -5,6 +5,8 @@ pub const CLUSTER_LABEL: &str = "pgkeel.io/cluster";
 pub const ROLE_LABEL: &str = "pgkeel.io/role";
 /// `true` on the pods that `-ro` selects.
 pub const READS_LABEL: &str = "pgkeel.io/reads";
+/// On an access's Secret: the access's name.
+pub const ACCESS_LABEL: &str = "pgkeel.io/access";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "pgkeel");
 
 /// A hash of what the operator meant by an object. On a pod, of all that is worth a restart.
@@ -22,6 +24,8 @@ pub const AGENT_PORT: u16 = 8008;
 
 /// A StatefulSet's name must leave room for a hash in a 63-character label.
 pub const LONGEST_NAME: usize = 52;
+/// An access's name must leave room for the prefix of its container's.
+pub const LONGEST_ACCESS_NAME: usize = 56;
 
 pub fn read_write(cluster: &str) -> String {
     format!("{cluster}-rw")
@@ -46,4 +50,9 @@ pub fn authority(cluster: &str) -> String {
 
 pub fn volume(instance: &str) -> String {
     format!("data-{instance}")
+}
+
+/// An access's container, its volume and its Secret.
+pub fn sidecar(access: &str) -> String {
+    format!("pgkeel-{access}")
 }

@@ -5,6 +5,7 @@
 
 mod certificates;
 pub mod parameters;
+mod pass;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use pgkeel_link::{Secret, digest};
 use serde::{Deserialize, Serialize};
 
 pub use certificates::Certificates;
+pub use pass::{Credential, LOGIN_PREFIX, Login, PASS_FILE, PASSWORD_KEY, Pass};
 
 /// The bundle's file name.
 pub const FILE: &str = "bundle.json";
@@ -54,6 +56,9 @@ pub struct Settings {
     pub parameters: BTreeMap<String, String>,
     pub roles: Vec<Role>,
     pub databases: Vec<Database>,
+    /// One for each access that is granted.
+    #[serde(default)]
+    pub logins: Vec<Login>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,11 +103,15 @@ impl Settings {
 impl Role {
     /// A URI that logs in as this role.
     pub fn uri(&self, host: &str, port: u16, database: &str, sslmode: &str) -> String {
-        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-        let [user, password, database] = [&self.name, self.password.expose(), database]
-            .map(|text| utf8_percent_encode(text, RESERVED));
+        let [user, password, database] = [&self.name, self.password.expose(), database].map(in_uri);
         format!("postgresql://{user}:{password}@{host}:{port}/{database}?sslmode={sslmode}")
     }
+}
+
+/// `text` as one part of a URI.
+pub fn in_uri(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// The name of a cluster's `ordinal`th instance.

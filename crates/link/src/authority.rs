@@ -38,6 +38,13 @@ impl Authority {
         Ok(Self(Identity { certificate, key: key.serialize_pem().into() }))
     }
 
+    /// The same authority with a new end date. Either certificate verifies what the other issued.
+    pub fn renewed(&self, now: Timestamp) -> Result<Self> {
+        let key = KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")?;
+        let certificate = authority_params(now).self_signed(&key)?.pem();
+        Ok(Self(Identity { certificate, key: self.0.key.clone() }))
+    }
+
     pub fn certificate(&self) -> &str {
         &self.0.certificate
     }

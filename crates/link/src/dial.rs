@@ -2,6 +2,7 @@
 //! has proved its name: a mesh's proxy accepts connections on behalf of dead peers.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http_body_util::Empty;
 use hyper::body::Incoming;
+use hyper::{Method, Response};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -63,14 +65,30 @@ pub async fn get(
     path: &str,
     tls: Arc<ClientConfig>,
 ) -> Result<Incoming> {
-    let stream = secure(stream, host, tls).await?;
+    let response = request(secure(stream, host, tls).await?, Method::GET, "agent", path).await?;
+    ensure!(response.status().is_success(), "{path} answered {}", response.status());
+    Ok(response.into_body())
+}
+
+/// Calls another container of this pod, and fails unless it answers with a success.
+pub async fn call_neighbour(method: &str, port: u16, path: &str) -> Result<()> {
+    let stream = tcp((Ipv4Addr::LOCALHOST, port)).await?;
+    let status = request(stream, method.parse()?, "localhost", path).await?.status();
+    ensure!(status.is_success(), "it answered {status}");
+    Ok(())
+}
+
+async fn request(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    method: Method,
+    host: &str,
+    path: &str,
+) -> Result<Response<Incoming>> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
-    let request = hyper::Request::get(path).header("host", "agent").body(Empty::<Bytes>::new())?;
-    let response = sender.send_request(request).await?;
-    ensure!(response.status().is_success(), "{path} answered {}", response.status());
-    Ok(response.into_body())
+    let request = hyper::Request::builder().method(method).uri(path).header("host", host);
+    Ok(sender.send_request(request.body(Empty::<Bytes>::new())?).await?)
 }
 
 async fn secure<S: AsyncRead + AsyncWrite + Unpin>(

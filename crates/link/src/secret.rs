@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,12 @@ impl Secret {
     /// A new password of 128 bits, which needs no escaping anywhere.
     pub fn generate() -> Self {
         Self(hex(&random_bytes::<16>()))
+    }
+
+    /// A password like a generated one, which is always the same for one `purpose`.
+    pub fn derive(&self, purpose: &str) -> Self {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
+        Self(hex(&hmac::sign(&key, purpose.as_bytes()).as_ref()[..16]))
     }
 
     pub fn expose(&self) -> &str {

@@ -1,16 +1,26 @@
 //! Everything that `pgkeel install` prints.
 
 use pgkeel_api::names::{CLUSTER_LABEL, MANAGED_BY};
+use pgkeel_inject::restricted_container;
 use serde_json::{Value, json};
 
-use crate::NAME;
-use crate::cluster::restricted_container;
+use crate::owners::AGGREGATE_LABEL;
+use crate::{NAME, webhook};
 
 const NAMESPACE: &str = "pgkeel-system";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
+/// The choices that are made at installation.
+#[derive(Clone, Debug)]
+pub struct Install {
+    /// It holds this program as `/pgkeel`.
+    pub image: String,
+    /// Serve Google's `AuthProxyWorkload` too.
+    pub serves_cloud_sql: bool,
+}
+
 /// The objects that install the operator, in the order in which to apply them.
-pub fn manifests(image: &str) -> Vec<Value> {
+pub fn manifests(install: &Install) -> Vec<Value> {
     let namespace = json!({
         "apiVersion": "v1", "kind": "Namespace",
         "metadata": {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}},
@@ -23,12 +33,16 @@ pub fn manifests(image: &str) -> Vec<Value> {
             "verbs": ["get", "patch"],
         },
     ]);
-    let mut all = vec![namespace, pgkeel_api::crd(), account];
-    all.extend(role_and_binding("ClusterRole", None, cluster_rules()));
+    let mut all = vec![namespace, pgkeel_api::crd(), pgkeel_api::access_crd()];
+    all.extend(install.serves_cloud_sql.then(pgkeel_api::cloud_sql_crd));
+    all.push(account);
+    all.extend(role_and_binding("ClusterRole", None, cluster_rules(install)));
     all.extend(role_and_binding("Role", Some(NAMESPACE), leases));
+    all.extend(workload_roles());
     all.extend(user_roles());
     all.extend(selector_policy());
-    all.push(deployment(image));
+    all.extend(deployment(install));
+    all.push(webhook::manifest(NAMESPACE));
     all
 }
 
@@ -43,46 +57,92 @@ fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
 }
 
 /// It can delete nothing but pods, and can list no Secrets.
-fn cluster_rules() -> Value {
+fn cluster_rules(install: &Install) -> Value {
     let (apply, watch_and_apply) =
         (&["get", "create", "patch"], &["get", "list", "watch", "create", "patch"]);
-    json!([
+    let mut registration =
+        rule("admissionregistration.k8s.io", &["mutatingwebhookconfigurations"], &["get", "patch"]);
+    registration["resourceNames"] = json!([webhook::CONFIGURATION]);
+    let mut rules = vec![
         rule("pgkeel.io", &["postgresclusters"], &["get", "list", "watch"]),
-        rule("pgkeel.io", &["postgresclusters/status"], &["patch"]),
+        // A patch sets its finalizer.
+        rule("pgkeel.io", &["postgresaccesses"], &["list", "watch", "patch"]),
+        rule("pgkeel.io", &["postgresclusters/status", "postgresaccesses/status"], &["patch"]),
+        registration,
         rule("apps", &["statefulsets"], watch_and_apply),
         rule("coordination.k8s.io", &["leases"], watch_and_apply),
         rule("", &["services"], watch_and_apply),
         rule("", &["secrets", "serviceaccounts"], apply),
         rule(RBAC, &["roles", "rolebindings"], apply),
         rule("policy", &["poddisruptionbudgets"], apply),
-        rule("", &["pods"], &["list", "watch", "patch", "delete"]),
+        // It creates a pod only in a dry run.
+        rule("", &["pods"], &["get", "list", "watch", "create", "patch", "delete"]),
+        rule("", &["pods/eviction"], &["create"]),
         rule("", &["persistentvolumeclaims"], &["get", "patch"]),
         rule("", &["namespaces"], &["get"]),
         rule("", &["nodes"], &["list", "watch"]),
         rule("", &["events"], &["list"]),
         rule("events.k8s.io", &["events"], &["create", "patch"]),
-    ])
+    ];
+    if install.serves_cloud_sql {
+        let resources = ["authproxyworkloads", "authproxyworkloads/status"];
+        rules.push(rule("cloudsql.cloud.google.com", &resources, &["list", "watch", "patch"]));
+    }
+    rules.into()
+}
+
+/// The kinds that own pods. Users add others with a ClusterRole of their own, so none is a wildcard.
+fn workload_roles() -> [Value; 3] {
+    const ALL: &str = "pgkeel-workloads";
+    let (version, read) = (format!("{RBAC}/v1"), &["get", "list"]);
+    let (label, restart) = (json!({AGGREGATE_LABEL: "true"}), &["get", "list", "patch"]);
+    let known = [
+        rule("apps", &["deployments", "statefulsets", "daemonsets"], restart),
+        rule("argoproj.io", &["rollouts"], restart),
+        rule("", &["replicationcontrollers"], read),
+        rule("apps", &["replicasets"], read),
+        rule("batch", &["jobs", "cronjobs"], read),
+        rule("argoproj.io", &["analysisruns", "experiments", "workflows", "cronworkflows"], read),
+        rule("serving.knative.dev", &["services", "configurations", "revisions"], read),
+        rule("apps.kruise.io", &["clonesets", "statefulsets", "daemonsets"], read),
+        rule("keda.sh", &["scaledjobs"], read),
+    ];
+    [
+        json!({
+            "apiVersion": version, "kind": "ClusterRole",
+            "metadata": {"name": "pgkeel-known-workloads", "labels": label}, "rules": known,
+        }),
+        json!({
+            "apiVersion": version, "kind": "ClusterRole", "metadata": {"name": ALL},
+            "aggregationRule": {"clusterRoleSelectors": [{"matchLabels": label}]},
+        }),
+        binding("ClusterRole", json!({"name": ALL})),
+    ]
+}
+
+fn binding(kind: &str, metadata: Value) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": metadata["name"]},
+        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
+    })
 }
 
 fn role_and_binding(kind: &str, namespace: Option<&str>, rules: Value) -> [Value; 2] {
     let version = format!("{RBAC}/v1");
     [
         json!({"apiVersion": version, "kind": kind, "metadata": metadata(namespace), "rules": rules}),
-        json!({
-            "apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata(namespace),
-            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": NAME},
-            "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
-        }),
+        binding(kind, metadata(namespace)),
     ]
 }
 
-/// Lets whoever can view or edit a namespace do the same with its clusters.
+/// Lets whoever can view or edit a namespace do the same with its clusters and accesses.
 fn user_roles() -> [Value; 2] {
     let role = |level: &str, verbs: &[&str]| {
         json!({
             "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole",
             "metadata": {"name": format!("pgkeel-{level}"), "labels": {format!("{RBAC}/aggregate-to-{level}"): "true"}},
-            "rules": [rule("pgkeel.io", &["postgresclusters", "postgresclusters/scale"], verbs)],
+            "rules": [rule("pgkeel.io", &["postgresclusters", "postgresclusters/scale", "postgresaccesses"], verbs)],
         })
     };
     [
@@ -145,32 +205,60 @@ fn selector_policy() -> [Value; 2] {
     ]
 }
 
-fn deployment(image: &str) -> Value {
+/// Two replicas, because pods with an access cannot start while there is none.
+fn deployment(install: &Install) -> [Value; 3] {
     let labels = json!({"app.kubernetes.io/name": NAME});
-    json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(Some(NAMESPACE)),
-        "spec": {
-            "replicas": 1,
-            "selector": {"matchLabels": labels},
-            "template": {
-                "metadata": {"labels": labels},
-                "spec": {
-                    "serviceAccountName": NAME,
-                    "securityContext": {
-                        "runAsNonRoot": true, "runAsUser": 65532,
-                        "seccompProfile": {"type": "RuntimeDefault"},
-                    },
-                    "containers": [{
-                        "name": "operator",
-                        "image": image,
-                        // An argument, because a webhook may rewrite the field above.
-                        "command": ["/pgkeel", "operator", "--image", image],
-                        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
-                        "securityContext": restricted_container(),
-                        "terminationMessagePolicy": "FallbackToLogsOnError",
-                    }],
-                },
+    let selector = json!({"matchLabels": labels});
+    // The image is an argument too, because a webhook may rewrite the container's.
+    let mut command = vec!["/pgkeel", "operator", "--image", &install.image];
+    command.extend(install.serves_cloud_sql.then_some("--cloud-sql"));
+    let port = webhook::PORT.to_string();
+    let template = json!({
+        "metadata": {
+            "labels": {"app.kubernetes.io/name": NAME, MANAGED_BY.0: MANAGED_BY.1},
+            // The API server is in no mesh.
+            "annotations": {
+                "traffic.sidecar.istio.io/excludeInboundPorts": port,
+                "config.linkerd.io/skip-inbound-ports": port,
             },
         },
-    })
+        "spec": {
+            "serviceAccountName": NAME,
+            "securityContext": {
+                "runAsNonRoot": true, "runAsUser": 65532,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+                {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}},
+            ]}},
+            "containers": [{
+                "name": "operator",
+                "image": install.image,
+                "command": command,
+                "ports": [{"name": "webhook", "containerPort": webhook::PORT}],
+                "readinessProbe": {
+                    "httpGet": {"scheme": "HTTPS", "port": webhook::PORT, "path": "/readyz"},
+                    "periodSeconds": 2, "timeoutSeconds": 5,
+                },
+                "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
+                "securityContext": restricted_container(),
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+            }],
+        },
+    });
+    [
+        json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(Some(NAMESPACE)),
+            "spec": {"replicas": 2, "selector": selector, "template": template},
+        }),
+        json!({
+            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata(Some(NAMESPACE)),
+            "spec": {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
+        }),
+        json!({
+            "apiVersion": "v1", "kind": "Service",
+            "metadata": {"name": webhook::NAME, "namespace": NAMESPACE, "labels": labels},
+            "spec": {"selector": labels, "ports": [{"name": "https", "port": 443, "targetPort": webhook::PORT}]},
+        }),
+    ]
 }

@@ -1,23 +1,35 @@
-//! The operator. It builds objects, issues certificates and rolls updates, and is never on the
-//! path of a failover or a query.
+//! The operator. It builds objects, issues certificates, rolls updates and injects proxies, and is
+//! never on the path of a failover or a query.
 
+mod access;
 pub mod cluster;
+mod events;
 mod install;
-mod merge;
 mod nodes;
+mod objects;
+mod owners;
+mod platform;
+mod rules;
+mod webhook;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
+use pgkeel_inject::Platform;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use install::manifests;
+pub use install::{Install, manifests};
+use rules::Rules;
+use webhook::Webhook;
 
 const NAME: &str = "pgkeel-operator";
 const LEASE_SECONDS: u64 = 15;
 const RENEW_SECONDS_EARLY: u64 = 7;
+/// The API server goes on calling a stopping replica until it hears that it has left its Service.
+const LINGER: Duration = Duration::from_secs(3);
 
 /// What a running operator knows of itself.
 #[derive(Clone, Debug)]
@@ -28,20 +40,37 @@ pub struct Operator {
     pub cluster_domain: Option<String>,
 }
 
-/// Runs until SIGTERM, working whenever it is the leader.
-pub async fn run(client: Client, image: String) -> Result<()> {
+/// Serves the webhook until SIGTERM, and does the rest whenever it is the leader.
+pub async fn run(client: Client, install: Install) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+    let Install { image, serves_cloud_sql } = install;
+    let rules = Rules::watch(&client, serves_cloud_sql);
+    let has_native_sidecars = platform::has_native_sidecars(&client, &image).await;
+    let platform = Platform { image: image.clone(), has_native_sidecars };
+    let webhook = Webhook::start(&client, rules, platform).await?;
+
     let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let operator = Operator { image, cluster_domain: cluster_domain(&resolver) };
-    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
     loop {
-        match lead(&client, &operator, terminate.recv()).await {
-            Ok(Term::Ended) => return Ok(()),
+        match lead(&client, &operator, &webhook, terminate.recv()).await {
+            Ok(Term::Ended) => break,
             Ok(Term::Lost) => tracing::warn!("no longer the leader"),
             Err(cause) => tracing::warn!("cannot take part in the leader election: {cause:#}"),
         }
         if tokio::time::timeout(Duration::from_secs(2), terminate.recv()).await.is_ok() {
-            return Ok(());
+            break;
         }
+    }
+    tokio::time::sleep(LINGER).await;
+    Ok(())
+}
+
+async fn control(client: &Client, operator: &Operator, webhook: &Arc<Webhook>) {
+    // An access that is only unread must not be taken for one that is gone, and be revoked.
+    webhook.rules.until_complete().await;
+    tokio::select! {
+        () = cluster::run(client.clone(), operator.clone(), webhook.rules.clone()) => {}
+        () = access::run(client.clone(), webhook.clone()) => {}
     }
 }
 
@@ -50,7 +79,12 @@ enum Term {
     Lost,
 }
 
-async fn lead(client: &Client, operator: &Operator, stop: impl Future) -> Result<Term> {
+async fn lead(
+    client: &Client,
+    operator: &Operator,
+    webhook: &Arc<Webhook>,
+    stop: impl Future,
+) -> Result<Term> {
     let manager = LeaseManagerBuilder::new(client.clone(), NAME)
         .with_namespace(client.default_namespace())
         .with_duration(LEASE_SECONDS)
@@ -61,7 +95,7 @@ async fn lead(client: &Client, operator: &Operator, stop: impl Future) -> Result
         if is_leader.wait_for(|it| *it).await.is_ok() {
             tracing::info!("leading");
             tokio::select! {
-                () = cluster::run(client.clone(), operator.clone()) => {}
+                () = control(client, operator, webhook) => {}
                 _ = is_leader.wait_for(|it| !*it) => {}
             }
         }

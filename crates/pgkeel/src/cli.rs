@@ -32,17 +32,21 @@ pub enum Command {
     /// Replace a cluster's pods one by one, with a switchover, applying whatever waits
     Restart(Restart),
     /// Print the manifests that install the operator, for `kubectl apply --server-side -f -`
-    Install {
-        /// The operator's image, which holds this program as /pgkeel
-        #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        image: String,
-    },
+    Install(Install),
+    /// Print the pods and workloads in some files as the webhook would change them
+    Inject(Inject),
     /// Run the operator
     #[command(hide = true)]
-    Operator {
-        #[arg(long)]
-        image: String,
-    },
+    Operator(Install),
+    /// Connect a pod to its database; an access's sidecar
+    #[command(hide = true)]
+    Proxy(Proxy),
+    /// Wait until something in this pod listens; a sidecar's probe
+    #[command(hide = true)]
+    Await(Await),
+    /// End a Job's sidecars when its work is done
+    #[command(hide = true)]
+    Steward(InPod),
     /// Supervise one Postgres; the first process of an instance's container
     #[command(hide = true)]
     Agent(Agent),
@@ -163,6 +167,74 @@ pub struct Restart {
 }
 
 #[derive(Args)]
+pub struct Install {
+    /// The operator's image, which holds this program as /pgkeel
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub image: String,
+    /// Also serve AuthProxyWorkload, in place of Google's Cloud SQL Proxy Operator
+    #[arg(long)]
+    pub cloud_sql: bool,
+}
+
+impl From<Install> for pgkeel_operator::Install {
+    fn from(Install { image, cloud_sql }: Install) -> Self {
+        Self { image, serves_cloud_sql: cloud_sql }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Yaml,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Inject {
+    /// YAML or JSON with the pods, workloads, PostgresAccesses and AuthProxyWorkloads; - for
+    /// standard input. Each may have 16 MiB and 64 levels of nesting
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    pub files: Vec<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(short, long, default_value = "default")]
+    pub namespace: String,
+    /// The operator's image, which the proxy runs from
+    #[arg(long, default_value = concat!("pgkeel:", env!("CARGO_PKG_VERSION")))]
+    pub image: String,
+    /// As on a Kubernetes that lacks native sidecars
+    #[arg(long)]
+    pub no_native_sidecars: bool,
+    #[arg(short, long, default_value = "yaml")]
+    pub output: Format,
+}
+
+/// A container that the webhook has added.
+#[derive(Args)]
+pub struct InPod {
+    #[arg(long)]
+    pub name: String,
+}
+
+#[derive(Args)]
+pub struct Proxy {
+    #[command(flatten)]
+    pub pod: InPod,
+    #[arg(long, value_name = "FILE")]
+    pub pass: PathBuf,
+    #[arg(long)]
+    pub port: u16,
+    #[arg(long, value_parser = parse_time)]
+    pub shutdown_delay: Duration,
+}
+
+#[derive(Args)]
+pub struct Await {
+    #[arg(long)]
+    pub port: u16,
+    #[arg(long)]
+    pub path: Option<String>,
+}
+
+#[derive(Args)]
 pub struct Agent {
     #[arg(long)]
     pub name: String,
@@ -190,7 +262,11 @@ impl Cli {
     pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
         let is_server = matches!(
             self.command,
-            Command::Agent(_) | Command::Operator { .. } | Command::Dev(DevCommand::Proxy(_))
+            Command::Agent(_)
+                | Command::Operator(_)
+                | Command::Proxy(_)
+                | Command::Steward(_)
+                | Command::Dev(DevCommand::Proxy(_))
         );
         self.log.or(is_server.then_some(Level::INFO)).into()
     }
@@ -203,6 +279,10 @@ fn parse_durability(text: &str) -> Result<Durability, &'static str> {
         "async" => Ok(Durability::Async),
         _ => Err("choose Required, Preferred or Async"),
     }
+}
+
+fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    pgkeel_api::parse_duration(text).ok_or("give a time such as 20s")
 }
 
 fn parse_detect_after(text: &str) -> Result<Duration, &'static str> {

@@ -5,7 +5,9 @@ mod cli;
 mod cluster;
 mod dev;
 mod failover;
+mod inject;
 mod restart;
+mod sidecar;
 mod status;
 
 use std::io::{IsTerminal, Write};
@@ -13,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use cli::{Cli, Command, DevCommand};
 
@@ -32,8 +35,12 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    // One thread is plenty for every role, and keeps an agent small.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // One thread keeps an agent or a sidecar small. The webhook must not wait for a reconciler.
+    let mut runtime = match command {
+        Command::Operator(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.worker_threads(2).enable_all().build()?;
     let done = runtime.block_on(async {
         match command {
             Command::Dev(DevCommand::Up(options)) => dev::up(options).await,
@@ -42,10 +49,14 @@ fn run(command: Command) -> Result<()> {
             Command::Switchover(options) => failover::switchover(options).await,
             Command::Failover(options) => failover::force(options).await,
             Command::Restart(options) => restart::restart(options).await,
-            Command::Install { image } => install(&image),
-            Command::Operator { image } => {
-                pgkeel_operator::run(kube::Client::try_default().await?, image).await
+            Command::Install(options) => say_yaml(&pgkeel_operator::manifests(&options.into())),
+            Command::Inject(options) => inject::run(options),
+            Command::Operator(options) => {
+                pgkeel_operator::run(kube::Client::try_default().await?, options.into()).await
             }
+            Command::Proxy(options) => sidecar::proxy(options).await,
+            Command::Await(options) => sidecar::await_port(options).await,
+            Command::Steward(options) => sidecar::steward(options).await,
             Command::Agent(options) => agent::run(options).await,
             Command::CopyAgent { into } => agent::copy_into(&into),
         }
@@ -55,9 +66,12 @@ fn run(command: Command) -> Result<()> {
     done
 }
 
-fn install(image: &str) -> Result<()> {
-    for manifest in pgkeel_operator::manifests(image) {
-        say(format_args!("---\n{}", serde_saphyr::to_string(&manifest)?.trim_end()));
+fn say_yaml(manifests: &[serde_json::Value]) -> Result<()> {
+    for manifest in manifests {
+        say(format_args!(
+            "---\n{}",
+            serde_saphyr::to_string(manifest)?.strip_suffix('\n').unwrap_or_default()
+        ));
     }
     Ok(())
 }
@@ -76,4 +90,8 @@ fn in_one_line(error: &anyhow::Error) -> String {
 /// Prints a line. A closed pipe is the reader's choice, and no reason to panic.
 fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").ok();
+}
+
+fn warn(text: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "pgkeel: warning: {text}").ok();
 }

@@ -158,10 +158,28 @@ impl Config<'_> {
              host all {REPLICATOR},{SUPERUSER} all reject\n"
         );
         if self.intent.gate_open {
+            for login in &self.bundle.settings.logins {
+                let database = hba_name(&login.database, self.major);
+                // It could give itself a password, and try other databases.
+                rules += &format!(
+                    "hostssl {database} {0} all cert\nhost all {0} all reject\n",
+                    login.name
+                );
+            }
             rules += "hostssl all all all scram-sha-256\n";
         }
         rules
     }
+}
+
+/// A database's name as `pg_hba.conf` matches it. From Postgres 16, a leading slash means a pattern.
+fn hba_name(name: &str, major: u32) -> String {
+    let literal = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.into() };
+    let token = match major >= 16 && name.starts_with('/') {
+        true => format!("/^{}$", name.chars().map(literal).collect::<String>()),
+        false => name.to_owned(),
+    };
+    format!("\"{}\"", token.replace('"', "\"\""))
 }
 
 /// Has Postgres itself judge the user's parameters. One bad line would stop it from starting, and
@@ -286,6 +304,14 @@ mod tests {
     fn a_value_cannot_leave_its_line() {
         let parameters = Parameters::from([("search_path".into(), "a'\nfsync = off\\".into())]);
         assert_eq!(lines(&parameters), "search_path = 'a''\\nfsync = off\\\\'\n");
+    }
+
+    #[test]
+    fn a_database_is_never_a_keyword_or_a_pattern() {
+        assert_eq!(hba_name("all", 17), r#""all""#);
+        assert_eq!(hba_name("a\" b", 17), r#""a"" b""#);
+        assert_eq!(hba_name("/.*", 17), r#""/^\/\.\*$""#);
+        assert_eq!(hba_name("/.*", 15), r#""/.*""#);
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub mod config;
 pub mod control;
 pub mod copy;
 pub mod history;
+mod logins;
 pub mod postmaster;
 pub mod process;
 pub mod programs;

@@ -1,4 +1,4 @@
-//! Declared roles and databases. Nothing is ever dropped.
+//! Declared roles and databases. None of them is ever dropped.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ impl Session {
             let kept = self.keep_database(database).await;
             kept.with_context(|| format!("cannot set up database {:?}", database.name))?;
         }
-        Ok(())
+        self.drop_old_logins(&settings.logins).await.context("cannot drop an old access's role")
     }
 
     async fn keep_role(&self, role: &Role) -> Result<()> {

@@ -127,6 +127,9 @@ async fn deliver(proxy: &Proxy, tenure: &Tenure, key: &[u8]) -> Delivery {
 
 /// Whether everything that the primary has committed so far is replicated.
 pub async fn prove_replicated(proxy: &Proxy, tenure: &Tenure, login: &Login) -> bool {
+    if !tenure.is_primary() {
+        return true;
+    }
     let mut login = login.clone();
     login.parameters.retain(|name, _| name == b"user" || name == b"database");
     login.parameters.insert(b"synchronous_commit".to_vec(), b"on".to_vec());

@@ -32,6 +32,14 @@ pub struct Login {
     pub password: Secret,
 }
 
+impl Login {
+    /// With none named, Postgres takes the role's name.
+    pub fn database(&self) -> &[u8] {
+        let named = |key: &[u8]| self.parameters.get(key).filter(|it| !it.is_empty());
+        named(b"database").or(named(b"user")).map_or(&[], Vec::as_slice)
+    }
+}
+
 /// In the client's own encoding, which need not be UTF-8. The last of two values counts.
 pub type Parameters = BTreeMap<Vec<u8>, Vec<u8>>;
 

@@ -33,7 +33,7 @@ pub async fn relay(
     let ended = tokio::select! {
         biased;
         () = tenure.ended(proxy) => {
-            Some(Fatal::new("57P01", "terminating connection because the primary has changed"))
+            Some(Fatal::new("57P01", "terminating connection because its server has changed its role"))
         }
         ended = pass_answers(from_server, to_client, exposure, prove, &mut between_messages) => ended,
         ended = pass_requests(from_client, to_server, exposure) => ended,

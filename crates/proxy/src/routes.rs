@@ -8,12 +8,15 @@ use http_body_util::BodyExt;
 use pgkeel_election::{Address, Route};
 use pgkeel_link::ClientConfig;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Three of the agent's heartbeats.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
-const RETRY_AFTER: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// Every proxy of a cluster asks after an instance that is away.
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const LINE_LIMIT: usize = 64 << 10;
 
 /// The route that is believed. When no agent is heard, it stays as it was.
@@ -22,14 +25,19 @@ pub type Routes = watch::Receiver<Option<Route>>;
 /// What one feed, by its number, now says.
 type Word = (usize, Option<Route>);
 
-pub fn follow(agents: Vec<Address>, tls: Arc<ClientConfig>) -> Routes {
-    let (believed, routes) = watch::channel(None);
+/// Keeps `believed` current until the result is dropped.
+pub fn follow(
+    agents: Vec<Address>,
+    tls: Arc<ClientConfig>,
+    believed: watch::Sender<Option<Route>>,
+) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
     let (tell, mut words) = mpsc::channel::<Word>(16);
     let mut heard = vec![None; agents.len()];
     for (feed, agent) in agents.into_iter().enumerate() {
-        tokio::spawn(keep_listening(feed, agent, tls.clone(), tell.clone()));
+        tasks.spawn(keep_listening(feed, agent, tls.clone(), tell.clone()));
     }
-    tokio::spawn(async move {
+    tasks.spawn(async move {
         while let Some((feed, route)) = words.recv().await {
             heard[feed] = route;
             let live: Vec<_> = heard.iter().flatten().collect();
@@ -44,7 +52,7 @@ pub fn follow(agents: Vec<Address>, tls: Arc<ClientConfig>) -> Routes {
             });
         }
     });
-    routes
+    tasks
 }
 
 async fn keep_listening(
@@ -53,14 +61,21 @@ async fn keep_listening(
     tls: Arc<ClientConfig>,
     tell: mpsc::Sender<Word>,
 ) {
+    let mut delay = FIRST_RETRY;
     loop {
+        let began = Instant::now();
         if let Err(cause) = listen(feed, &agent, tls.clone(), &tell).await {
             tracing::debug!("no route feed from {}:{}: {cause:#}", agent.host, agent.agent_port);
         }
         if tell.send((feed, None)).await.is_err() {
             return;
         }
-        sleep(RETRY_AFTER).await;
+        delay = if began.elapsed() > LONGEST_RETRY {
+            FIRST_RETRY
+        } else {
+            LONGEST_RETRY.min(delay * 3 / 2)
+        };
+        sleep(delay).await;
     }
 }
 

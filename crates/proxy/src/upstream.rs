@@ -1,23 +1,25 @@
-//! Opening a session on the primary, and holding the client while there is none.
+//! Opening a session on a server, and holding the client while there is none.
 
 use std::io;
 use std::time::Duration;
 
-use pgkeel_election::{Address, Id, Route};
+use pgkeel_election::{Address, Id, Name, Route, RouteState};
 use pgkeel_link::{Greeting, greet_postgres, tcp};
 use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::client::TlsStream;
 
-use crate::Proxy;
 use crate::frame::read_message;
 use crate::login::{Login, MECHANISM, PROTOCOL};
 use crate::message::{Fatal, encode, error_field, packet};
+use crate::{Proxy, Setup};
 
 /// How long a new client waits for there to be a primary.
 const HOLD_LIMIT: Duration = Duration::from_secs(30);
+/// How long Postgres may take to learn of a new access.
+const UNKNOWN_LIMIT: Duration = Duration::from_secs(10);
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 /// For all that Postgres sends before it is ready for a query.
@@ -25,25 +27,53 @@ pub const GREETING_LIMIT: usize = 256 << 10;
 
 pub type Stream = Box<TlsStream<TcpStream>>;
 
-/// One primary's time in office.
+/// An instance's time in one role.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tenure {
     incarnation: Id,
-    epoch: u64,
+    role: Role,
     pub address: Address,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Role {
+    Primary { epoch: u64 },
+    Standby { name: Name },
+}
+
 impl Tenure {
-    fn of(route: &Route) -> Option<Self> {
-        let address = route.serving_address()?.clone();
-        Some(Self { incarnation: route.incarnation, epoch: route.epoch, address })
+    /// Where a new session goes. `turn` picks among the standbys.
+    fn of(route: &Route, prefers_replica: bool, turn: u64) -> Option<Self> {
+        let standbys = route
+            .standbys
+            .iter()
+            .filter(|it| prefers_replica && route.primary.as_ref() != Some(it));
+        let standbys: Vec<_> = standbys.collect();
+        let (role, address) =
+            match turn.checked_rem(standbys.len() as u64).map(|at| standbys[at as usize]) {
+                Some(name) => (Role::Standby { name: name.clone() }, route.addresses.get(name)?),
+                None => (Role::Primary { epoch: route.epoch }, route.serving_address()?),
+            };
+        Some(Self { incarnation: route.incarnation, role, address: address.clone() })
     }
 
-    /// Returns when the primary has been deposed.
+    pub fn is_primary(&self) -> bool {
+        matches!(self.role, Role::Primary { .. })
+    }
+
+    /// Returns when the primary has been deposed, or the standby is one no longer.
     pub async fn ended(&self, proxy: &Proxy) {
-        let is_later =
-            |route: &Route| (route.incarnation, route.epoch) != (self.incarnation, self.epoch);
-        proxy.routes.clone().wait_for(|route| route.as_ref().is_some_and(is_later)).await.ok();
+        let is_over = |route: &Route| {
+            route.incarnation != self.incarnation
+                || match &self.role {
+                    Role::Primary { epoch } => route.epoch != *epoch,
+                    Role::Standby { name } if route.primary.as_ref() == Some(name) => true,
+                    Role::Standby { name } => {
+                        route.state == RouteState::Serving && !route.standbys.contains(name)
+                    }
+                }
+        };
+        proxy.routes.clone().wait_for(|route| route.as_ref().is_some_and(is_over)).await.ok();
     }
 }
 
@@ -59,6 +89,8 @@ pub struct Server {
 pub enum Failure {
     /// It may well work in a moment, here or on the next primary.
     NotNow(String),
+    /// Postgres does not take the certificate. A new access needs a moment to reach it.
+    Unknown(String),
     Refused(Fatal),
 }
 
@@ -69,12 +101,23 @@ impl From<io::Error> for Failure {
 }
 
 pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Server, Fatal> {
-    let mut why = "an election has not ended".to_owned();
+    let setup = proxy.setup();
+    check_scope(&setup, login)?;
+    let mut why = match proxy.routes.borrow().is_some() {
+        true => "an election has not ended".to_owned(),
+        false => "no instance can be reached".to_owned(),
+    };
     let attempts = async {
-        let mut routes = proxy.routes.clone();
+        let (mut routes, mut unknown_since) = (proxy.routes.clone(), None);
         loop {
-            routes.wait_for(|route| route.as_ref().and_then(Tenure::of).is_some()).await.ok();
-            let tenure = routes.borrow().as_ref().and_then(Tenure::of);
+            let turn = pgkeel_link::random_u64();
+            let choose =
+                |route: &Option<Route>| Tenure::of(route.as_ref()?, setup.prefers_replica, turn);
+            let tenure = routes
+                .wait_for(|route| choose(route).is_some())
+                .await
+                .ok()
+                .and_then(|it| choose(&it));
             if let Some(tenure) = tenure {
                 tokio::select! {
                     () = tenure.ended(proxy) => continue,
@@ -82,7 +125,14 @@ pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Server, Fatal> {
                         Ok(Ok(server)) => return Ok(server),
                         Ok(Err(Failure::Refused(fatal))) => return Err(fatal),
                         Ok(Err(Failure::NotNow(cause))) => why = cause,
-                        Err(_) => why = "the primary does not answer".to_owned(),
+                        Ok(Err(Failure::Unknown(cause))) => {
+                            if unknown_since.get_or_insert_with(Instant::now).elapsed() > UNKNOWN_LIMIT {
+                                return Err(not_granted(&cause));
+                            }
+                            why = cause;
+                            sleep(RETRY_AFTER * 5).await;
+                        }
+                        Err(_) => why = "the server does not answer".to_owned(),
                     },
                 }
             }
@@ -98,9 +148,37 @@ pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Server, Fatal> {
     })
 }
 
+fn not_granted(why: &str) -> Fatal {
+    Fatal::new(
+        "28000",
+        format!("this access is not granted ({why}); see `kubectl describe postgresaccess`"),
+    )
+}
+
+/// Postgres would refuse the same, later and less clearly.
+fn check_scope(setup: &Setup, login: &Login) -> Result<(), Fatal> {
+    let (cluster, _) =
+        setup.cluster.as_ref().ok_or_else(|| not_granted("the grant was withdrawn"))?;
+    match &cluster.certificate {
+        Some((granted, _)) if granted.database.as_bytes() != login.database() => {
+            let asked = String::from_utf8_lossy(login.database());
+            Err(Fatal::new(
+                "42501",
+                format!(
+                    "this access is for the database {:?}, and not for {asked:?}",
+                    granted.database
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub async fn secure(proxy: &Proxy, address: &Address) -> io::Result<Stream> {
+    let tls = proxy.setup().cluster.as_ref().map(|(_, tls)| tls.clone());
+    let tls = tls.ok_or_else(|| io::Error::other("the grant was withdrawn"))?;
     let stream = tcp((address.host.as_str(), address.port)).await?;
-    match greet_postgres(stream, &address.host, proxy.tls.clone()).await? {
+    match greet_postgres(stream, &address.host, tls).await? {
         Greeting::Secured(stream) => Ok(stream),
         Greeting::Overloaded => Err(io::Error::other("Postgres cannot start a process")),
     }
@@ -113,8 +191,15 @@ pub async fn send(stream: &mut Stream, bytes: &[u8]) -> io::Result<()> {
 
 pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Server, Failure> {
     let mut stream = secure(proxy, &tenure.address).await?;
+    let setup = proxy.setup();
+    let granted = setup.cluster.as_ref().and_then(|(cluster, _)| cluster.certificate.as_ref());
+    let mut parameters = login.parameters.clone();
+    if let Some((granted, _)) = granted {
+        parameters.insert(b"database".to_vec(), login.database().to_vec());
+        parameters.insert(b"user".to_vec(), granted.name.clone().into_bytes());
+    }
     let mut startup = PROTOCOL.to_be_bytes().to_vec();
-    for (name, value) in &login.parameters {
+    for (name, value) in &parameters {
         startup.extend([name, &b"\0"[..], value, b"\0"].concat());
     }
     startup.push(0);
@@ -127,6 +212,9 @@ pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Serve
         let (tag, body) =
             read_message(&mut stream, GREETING_LIMIT.saturating_sub(greeting.len())).await?;
         match (tag, &body[..]) {
+            (b'R', [0, 0, 0, 10, ..]) if granted.is_some() => {
+                return Err(Failure::Unknown("Postgres does not know it".into()));
+            }
             (b'R', [0, 0, 0, 10, ..]) => {
                 let first = scram.message();
                 let length = u32::try_from(first.len()).unwrap_or_default().to_be_bytes();
@@ -143,8 +231,8 @@ pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Serve
                     "Postgres asked for a login other than SCRAM",
                 )));
             }
-            (b'E', _) => return Err(judge(body)),
-            (b'S', b"in_hot_standby\0on\0") => {
+            (b'E', _) => return Err(judge(body, granted.is_some())),
+            (b'S', b"in_hot_standby\0on\0") if tenure.is_primary() => {
                 return Err(Failure::NotNow("it is a standby now".into()));
             }
             _ => {
@@ -162,13 +250,14 @@ pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Serve
 }
 
 /// A server that is starting, stopping or behind its gate is worth another try.
-fn judge(error: Vec<u8>) -> Failure {
+fn judge(error: Vec<u8>, is_by_certificate: bool) -> Failure {
     let text = String::from_utf8_lossy(error_field(&error, b'M')).into_owned();
     match error_field(&error, b'C') {
         b"57P01" | b"57P02" | b"57P03" => Failure::NotNow(text),
         b"28000" if text.contains("pg_hba.conf") && !text.contains("replication") => {
             Failure::NotNow(text)
         }
+        b"28000" if is_by_certificate && !text.contains("replication") => Failure::Unknown(text),
         _ => Failure::Refused(Fatal::Relayed(error)),
     }
 }

@@ -29,6 +29,7 @@ pub enum Order {
 pub struct ControlPlane {
     neighbours: Vec<Neighbour>,
     webhook: SocketAddr,
+    discovery: SocketAddr,
     certificate: String,
     _stop: oneshot::Sender<()>,
 }
@@ -49,11 +50,9 @@ impl ControlPlane {
             .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
         let (admission, discovery) =
             (std::net::TcpListener::bind((host, 0))?, std::net::TcpListener::bind((host, 0))?);
-        let webhook = admission.local_addr()?;
-        let injector = Injector {
-            control_plane: discovery.local_addr()?.to_string(),
-            images_seen: Default::default(),
-        };
+        let (webhook, address) = (admission.local_addr()?, discovery.local_addr()?);
+        let injector =
+            Injector { control_plane: address.to_string(), images_seen: Default::default() };
 
         let (stop, stopped) = oneshot::channel();
         let (runtime, all) = (
@@ -70,9 +69,15 @@ impl ControlPlane {
         Ok(Self {
             neighbours: neighbours.to_vec(),
             webhook,
+            discovery: address,
             certificate: identity.cert.pem(),
             _stop: stop,
         })
+    }
+
+    /// It is in each pod that this plane's webhook has changed.
+    pub fn address(&self) -> String {
+        self.discovery.to_string()
     }
 
     /// The configuration that has each neighbour called, in turn, for one namespace.

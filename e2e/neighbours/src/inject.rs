@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::proxy::{PROBE_PORT, PROXY_UID};
+use crate::proxy::{ISTIO_CONFIG, LINKERD_QUIT, PROBE_PORT, PROXY_UID};
 
 const IMAGE: &str = "kubelab.invalid/neighbours:1";
 
@@ -34,6 +34,17 @@ pub enum Layout {
     Native,
 }
 
+impl Layout {
+    /// The names of its proxy and of its init container.
+    pub fn containers(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Classic | Self::Native => ("istio-proxy", "istio-init"),
+            Self::Cni => ("istio-proxy", "istio-validation"),
+            Self::ProxyFirst => ("linkerd-proxy", "linkerd-init"),
+        }
+    }
+}
+
 /// What the webhook remembers, and what it tells proxies.
 pub struct Injector {
     pub control_plane: String,
@@ -47,7 +58,7 @@ impl Injector {
         if !pod["metadata"]["annotations"][&mark].is_null() && neighbour != Neighbour::Resources {
             return;
         }
-        pod["metadata"]["annotations"][&mark] = "injected".into();
+        pod["metadata"]["annotations"][&mark] = self.control_plane.as_str().into();
         pod["metadata"]["labels"][&mark] = "injected".into();
         match neighbour {
             Neighbour::Mesh(layout) => self.mesh(layout, pod),
@@ -71,21 +82,37 @@ impl Injector {
             |key: &str| pod["metadata"]["annotations"][key].as_str().map(str::to_owned);
         let linkerd_may_quit =
             annotation("config.linkerd.io/proxy-admin-shutdown").as_deref() == Some("enabled");
+        let linkerd_waits = annotation("config.alpha.linkerd.io/proxy-wait-before-exit-seconds");
+        let (proxy_name, capture_name) = layout.containers();
         let settings = json!({
             "controlPlane": self.control_plane,
             "probes": rewrite_probes(pod),
             "quit": match layout {
-                Layout::ProxyFirst => json!({"port": 4191, "path": "/shutdown", "on": linkerd_may_quit}),
-                _ => json!({"port": PROBE_PORT, "path": "/quitquitquit", "on": true}),
+                Layout::ProxyFirst => json!({"port": 4191, "path": "/shutdown"}),
+                _ => json!({"port": PROBE_PORT, "path": "/quitquitquit"}),
             },
             "startDelaySeconds": 2,
             "idleSeconds": 4,
             "drainSeconds": if layout == Layout::Native { 0 } else { 5 },
         });
-        let mut proxy = container("mesh-proxy", &["proxy", &settings.to_string()], PROXY_UID);
+        let mut proxy = container(proxy_name, &["proxy", &settings.to_string()], PROXY_UID);
+        // Linkerd reads its annotations now, and Istio when its proxy starts.
+        proxy["env"] = match layout {
+            Layout::ProxyFirst => {
+                json!([{"name": LINKERD_QUIT, "value": linkerd_may_quit.to_string()}])
+            }
+            Layout::Native => json!([]),
+            Layout::Classic | Layout::Cni => {
+                let config = json!({"fieldPath": "metadata.annotations['proxy.istio.io/config']"});
+                json!([{"name": ISTIO_CONFIG, "valueFrom": {"fieldRef": config}}])
+            }
+        };
+        if let Some(seconds) = linkerd_waits.filter(|_| layout == Layout::ProxyFirst) {
+            proxy["lifecycle"] = json!({"preStop": {"exec": {"command": ["sleep", seconds]}}});
+        }
         let ready = json!({"httpGet": {"port": PROBE_PORT, "path": "/ready"}, "periodSeconds": 1, "failureThreshold": 30});
         proxy["readinessProbe"] = ready.clone();
-        let mut capture = container("mesh-init", &["capture"], 0);
+        let mut capture = container(capture_name, &["capture"], 0);
         capture["securityContext"] = json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}});
 
         match layout {

@@ -3,6 +3,7 @@
 //! They are not Istio, Linkerd or Vault. They do to a pod what those are documented to do, through
 //! a real admission webhook and real iptables rules, and share no code or table with pgkeel.
 
+pub mod cloud_sql;
 pub mod control;
 mod http;
 pub mod inject;

@@ -21,6 +21,8 @@ use crate::sidecars::quit_endpoint;
 
 pub const PROXY_UID: u32 = 1337;
 pub const PROBE_PORT: u16 = 15020;
+pub const ISTIO_CONFIG: &str = "PROXY_CONFIG";
+pub const LINKERD_QUIT: &str = "LINKERD2_PROXY_SHUTDOWN_ENDPOINT_ENABLED";
 const OUTBOUND_PORT: u16 = 15001;
 const INBOUND_PORT: u16 = 15006;
 /// What the application sees as every client's address.
@@ -73,10 +75,17 @@ pub async fn run(settings: Value) -> Result<()> {
             }));
         }
         terminate.recv().await;
-        sleep(proxy.seconds("drainSeconds")).await;
+        sleep(asked_drain().unwrap_or(proxy.seconds("drainSeconds"))).await;
         Ok(())
     };
     LocalSet::new().run_until(serve).await
+}
+
+fn asked_drain() -> Option<Duration> {
+    let config = std::env::var(ISTIO_CONFIG).ok()?;
+    let value =
+        config.split_once("terminationDrainDuration")?.1.trim_start_matches([':', ' ', '"']);
+    Some(Duration::from_secs(value.split_once('s')?.0.parse().ok()?))
 }
 
 async fn accept<F: Future<Output = Result<()>> + 'static>(
@@ -165,7 +174,9 @@ impl Proxy {
         let quit = &self.settings["quit"];
         let status = match &self.settings["probes"][&request.path] {
             _ if request.path == "/ready" => 200,
-            _ if quit["path"] == request.path => quit_endpoint(&request, quit["on"] == true),
+            _ if quit["path"] == request.path => {
+                quit_endpoint(&request, std::env::var(LINKERD_QUIT).as_deref() != Ok("false"))
+            }
             Value::Null => 400,
             original => probe(original).await.unwrap_or(503),
         };

@@ -7,12 +7,7 @@ use pgkeel_e2e::lab::{Namespace, OPERATOR, shop};
 use pgkeel_e2e::{eventually, mentions, output, pgkeel, refusal, require};
 use serde_json::{Value, json};
 
-fn is_refused(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
-    match ns.apply(cluster) {
-        Ok(()) => anyhow::bail!("the API server took {cluster}"),
-        Err(complaint) => mentions(&complaint.to_string(), parts),
-    }
-}
+use crate::is_refused;
 
 #[test]
 fn the_api_server_names_the_field_and_the_fix() -> Result<()> {

@@ -170,12 +170,8 @@ fn instances_find_each_other_over_ipv6() -> Result<()> {
 
 #[test]
 fn of_two_operators_one_leads_and_the_other_takes_over() -> Result<()> {
-    let mut ns = Namespace::exclusive("leader")?;
+    let ns = Namespace::exclusive("leader")?;
     let system = |words: &str| output(&mut kubectl(&format!("-n pgkeel-system {words}"))?);
-    let scale = |replicas| {
-        format!("-n pgkeel-system scale deployment pgkeel-operator --replicas={replicas}")
-    };
-    ns.change_lab(&scale(2), &scale(1))?;
     let sole_leader = || {
         let pods = system("get pods -o name")?;
         let logs = pods.lines().map(|pod| Ok((pod.to_owned(), system(&format!("logs {pod}"))?)));

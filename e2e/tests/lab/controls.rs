@@ -58,7 +58,7 @@ fn daemons_keep_a_job_open_unless_their_quit_endpoints_are_on() -> Result<()> {
 
     assert_eq!(await_ended(&ns, "off", &["work"])?, "Running");
     assert_eq!(ns.run("logs off -c work")?, "404 404 ");
-    assert_eq!(await_ended(&ns, "on", &["mesh-proxy", "vault-agent", "work"])?, "Running");
+    assert_eq!(await_ended(&ns, "on", &["linkerd-proxy", "vault-agent", "work"])?, "Running");
     assert_eq!(ns.get("pod on")?["spec"]["containers"][0]["name"], "nobody-knows");
     Ok(())
 }
@@ -126,7 +126,7 @@ fn strict_mode_refuses_undeclared_ports_and_bypassing_traffic_and_pods_cannot_be
             && run("bypass", "curl -sf server:8080").is_err()
     );
     mentions(
-        &ns.run("logs server -c mesh-proxy")?,
+        &ns.run("logs server -c istio-proxy")?,
         &["port 8081 from outside", "port 8080 from outside"],
     )?;
     // A connect proves nothing, and an idle connection is cut.

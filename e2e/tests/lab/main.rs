@@ -1,17 +1,21 @@
 //! The operator and its clusters on a real Kubernetes. Run by `cargo xtask test lab`.
 
+mod access;
 mod bad_input;
 mod cluster;
 mod controls;
 mod failover;
 mod meshes;
+mod owners;
+mod sidecars;
 mod updates;
+mod webhook;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use pgkeel_e2e::lab::Namespace;
-use pgkeel_e2e::{Ledger, Status, eventually};
+use pgkeel_e2e::{Ledger, Status, complaint, eventually, mentions};
 
 /// Writes through `-rw` during `fault`. Then every instance must rejoin unaided, with every
 /// acknowledged commit.
@@ -63,4 +67,8 @@ fn setting(ns: &Namespace, name: &str) -> Result<Vec<String>> {
 fn replaced_since(ns: &Namespace, before: &BTreeMap<String, String>) -> Result<usize> {
     let now = ns.pod_uids()?;
     Ok(before.iter().filter(|(name, uid)| now.get(*name) != Some(uid)).count())
+}
+
+fn is_refused(ns: &Namespace, object: &serde_json::Value, parts: &[&str]) -> Result<()> {
+    mentions(&complaint(ns.apply(object)), parts).with_context(|| format!("applying {object}"))
 }

@@ -36,7 +36,9 @@ fn lives_in_a_mesh(layout: Layout, order: Order) -> Result<()> {
         ledger.await_writes()?;
         ns.heal(&node)
     })?;
-    let refused = |ns: &Namespace| ns.run("logs -l pgkeel.io/cluster=shop -c mesh-proxy --tail=-1");
+    let refused = |ns: &Namespace| {
+        ns.run(&format!("logs -l pgkeel.io/cluster=shop -c {} --tail=-1", layout.containers().0))
+    };
     assert_eq!(refused(&ns)?, "");
 
     let after = survives(&mut ns, |ns, before, _| {

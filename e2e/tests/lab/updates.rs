@@ -37,7 +37,7 @@ fn reconcile(ns: &Namespace, count: usize) -> Result<()> {
 /// Replaces the operator's pod with one from `image`, until the test ends.
 fn run_operator_from(ns: &mut Namespace, image: &str) -> Result<()> {
     let patch = |image: &str| {
-        let container = json!({"name": "operator", "image": image, "command": ["/pgkeel", "operator", "--image", image]});
+        let container = json!({"name": "operator", "image": image, "command": ["/pgkeel", "operator", "--cloud-sql", "--image", image]});
         let patch = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
         format!("-n pgkeel-system patch deployment pgkeel-operator -p {patch}")
     };

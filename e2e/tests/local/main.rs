@@ -2,6 +2,7 @@
 
 mod dev_up;
 mod failover;
+mod inject;
 mod proxy;
 mod recovery;
 mod shapes;

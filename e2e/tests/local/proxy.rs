@@ -6,12 +6,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use pgkeel_e2e::{Database, Dev, eventually, explain, mentions, output, require, signal};
+use pgkeel_e2e::{
+    Database, Dev, complaint, eventually, explain, mentions, output, require, signal,
+};
 use tokio_postgres::NoTls;
-
-fn complaint<T>(outcome: Result<T>) -> String {
-    outcome.err().map(|cause| format!("{cause:#}")).unwrap_or_default()
-}
 
 #[test]
 fn only_the_right_password_gets_in_and_garbage_harms_nobody() -> Result<()> {

@@ -1,8 +1,8 @@
 //! Every write. Each is a server-side apply or a narrow patch; nothing is ever replaced.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
-use kube::runtime::events::{Event, EventType, Recorder};
+use kube::api::{DeleteParams, Patch, Preconditions};
+use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource, ResourceExt};
 use pgkeel_api::{AVAILABLE, ClusterStatus, PostgresCluster, READY};
 use pgkeel_election::{Id, request_restart, request_switchover};
@@ -11,27 +11,17 @@ use serde_json::json;
 
 use super::build::Kind;
 use super::observe::Seen;
-use super::plan::{Plan, Problem};
+use super::plan::Plan;
 use super::roll::Action;
-use crate::NAME;
+use crate::events::tell;
+use crate::objects::{applied, is_race, narrow, refused};
 
 /// Carries out the plan. What the API server refuses becomes the plan's problem.
 pub async fn apply(client: &Client, seen: &Seen, plan: &mut Plan) {
-    let refused = |what: String, cause: kube::Error| {
-        let cause = if let kube::Error::Api(status) = &cause {
-            status.message.clone()
-        } else {
-            cause.to_string()
-        };
-        Problem::new("WriteRefused", format!("Cannot {what}: {cause}"))
-    };
-    let (namespace, narrow) =
-        (seen.namespace(), PatchParams { field_manager: Some(NAME.into()), ..Default::default() });
+    let (namespace, narrow) = (seen.namespace(), narrow());
     for ((kind, name), object) in &plan.objects {
-        let applied = kind
-            .api(client, namespace)
-            .patch(name, &PatchParams::apply(NAME).force(), &Patch::Apply(object))
-            .await;
+        let applied =
+            kind.api(client, namespace).patch(name, &applied(), &Patch::Apply(object)).await;
         if let Err(cause) = applied {
             // Later objects depend on earlier ones: no pod should start without its Secret.
             plan.problem = Some(refused(format!("apply {kind:?} {name}"), cause));
@@ -58,14 +48,8 @@ pub async fn apply(client: &Client, seen: &Seen, plan: &mut Plan) {
     if let Some(action) = &plan.roll.action
         && let Err(cause) = act(client, seen, action).await
     {
-        plan.problem.get_or_insert(refused("go on with the update".into(), cause));
+        plan.problem.get_or_insert(refused("go on with the update", cause));
     }
-}
-
-/// The object changed or went since it was read. That wakes the controller, which plans afresh.
-fn is_race(cause: &kube::Error) -> bool {
-    let is_other_uid = |message: &str| message.contains("metadata.uid");
-    matches!(cause, kube::Error::Api(status) if [404, 409].contains(&status.code) || is_other_uid(&status.message))
 }
 
 async fn act(client: &Client, seen: &Seen, action: &Action) -> kube::Result<()> {
@@ -103,7 +87,9 @@ async fn act(client: &Client, seen: &Seen, action: &Action) -> kube::Result<()> 
         (_, None) => Ok(false),
     };
     match done {
-        Ok(true) => tell(client, &seen.cluster, EventType::Normal, reason, &note).await,
+        Ok(true) => {
+            tell(client, &seen.cluster.object_ref(&()), EventType::Normal, reason, &note).await
+        }
         Err(cause) if !is_race(&cause) => return Err(cause),
         _ => {}
     }
@@ -129,14 +115,12 @@ pub async fn publish(
         "apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster",
         "metadata": {"uid": cluster.uid()}, "status": status,
     });
-    clusters
-        .patch_status(&cluster.name_any(), &PatchParams::apply(NAME).force(), &Patch::Apply(patch))
-        .await?;
+    clusters.patch_status(&cluster.name_any(), &applied(), &Patch::Apply(patch)).await?;
 
     if let Some(primary) = status.primary.as_ref().filter(|_| status.primary != old.primary) {
         let note =
             format!("{primary} is the primary, in epoch {}.", status.epoch.unwrap_or_default());
-        tell(client, cluster, EventType::Normal, "PrimaryChanged", &note).await;
+        tell(client, &cluster.object_ref(&()), EventType::Normal, "PrimaryChanged", &note).await;
     }
     let is_true =
         |status: &ClusterStatus, kind| status.condition(kind).is_some_and(|it| it.status == "True");
@@ -151,31 +135,7 @@ pub async fn publish(
         let is_routine =
             (routine.contains(&ready.reason.as_str()) || is_first_start) && !lost_writes;
         let kind = if is_routine { EventType::Normal } else { EventType::Warning };
-        tell(client, cluster, kind, &ready.reason, &ready.message).await;
+        tell(client, &cluster.object_ref(&()), kind, &ready.reason, &ready.message).await;
     }
     Ok(())
-}
-
-async fn tell(
-    client: &Client,
-    cluster: &PostgresCluster,
-    type_: EventType,
-    reason: &str,
-    note: &str,
-) {
-    tracing::info!(namespace = cluster.namespace(), cluster = cluster.name_any(), "{note}");
-    // The API server takes at most 1 kB.
-    let note = Some(note[..note.floor_char_boundary(1000)].to_owned());
-    let event = Event {
-        type_,
-        reason: reason.to_owned(),
-        note,
-        action: "Reconcile".into(),
-        secondary: None,
-    };
-    if let Err(cause) =
-        Recorder::new(client.clone(), NAME.into()).publish(&event, &cluster.object_ref(&())).await
-    {
-        tracing::warn!("cannot record an event: {cause}");
-    }
 }

@@ -33,7 +33,8 @@ use pgkeel_election::Names;
 use tokio::sync::watch;
 
 use crate::Operator;
-pub(crate) use build::restricted_container;
+use crate::rules::{Change, Rules};
+pub(crate) use build::{Kind, addresses, read_authority};
 pub use pods::{Instance, list_instances};
 
 /// The reasons for not being ready that come from the operator, and not from the record.
@@ -62,19 +63,24 @@ struct Context {
     client: Client,
     operator: Operator,
     cordoned: watch::Receiver<Names>,
+    rules: Rules,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
 struct Error(anyhow::Error);
 
-pub(crate) async fn run(client: Client, operator: Operator) {
+pub(crate) async fn run(client: Client, operator: Operator, rules: Rules) {
+    let access_changes = rules.changes().filter_map(async |change| match change {
+        Change::Cluster((namespace, name)) => Some(ObjectRef::new(&name).within(&namespace)),
+        Change::Namespace(_) => None,
+    });
     let (cordons, cordoned) = watch::channel(Names::new());
     let cordon_changes = futures::stream::unfold(cordoned.clone(), async |mut it| {
         it.changed().await.ok().map(|()| ((), it))
     });
     let ours = watcher::Config::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
-    let context = Arc::new(Context { client: client.clone(), operator, cordoned });
+    let context = Arc::new(Context { client: client.clone(), operator, cordoned, rules });
     let controller =
         Controller::new(Api::<Watched>::all(client.clone()), watcher::Config::default())
             .with_config(Config::default().concurrency(8).debounce(Duration::from_millis(30)))
@@ -87,6 +93,7 @@ pub(crate) async fn run(client: Client, operator: Operator) {
                 cluster_of::<Pod>,
             )
             .reconcile_all_on(cordon_changes)
+            .reconcile_on(access_changes)
             .run(reconcile_in_time, retry, context)
             .for_each(async |outcome| _ = outcome.map_err(|cause| tracing::debug!("{cause}")));
     tokio::select! {
@@ -108,7 +115,9 @@ async fn reconcile_in_time(watched: Arc<Watched>, context: Arc<Context>) -> Resu
 
 async fn reconcile(context: &Context, namespace: &str, name: &str) -> anyhow::Result<Action> {
     let cordoned = context.cordoned.borrow().clone();
-    let Some(seen) = observe::observe(&context.client, namespace, name, cordoned).await? else {
+    let Some(seen) =
+        observe::observe(&context.client, namespace, name, cordoned, &context.rules).await?
+    else {
         return Ok(Action::await_change());
     };
     let now = Timestamp::now();

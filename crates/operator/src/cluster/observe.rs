@@ -8,11 +8,13 @@ use k8s_openapi::api::core::v1::{Event, Namespace};
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use pgkeel_api::PostgresCluster;
+use pgkeel_bundle::Login;
 use pgkeel_election::{Document, Name, Names, Record};
 use pgkeel_store::{Stored, read_lease};
 
 use super::build::{Key, Kind, keys};
 use super::pods::{Instance, list_instances};
+use crate::rules::Rules;
 
 pub struct Seen {
     pub cluster: PostgresCluster,
@@ -25,6 +27,8 @@ pub struct Seen {
     /// The namespace assigns UIDs, as on OpenShift, and would refuse one of our choosing.
     pub uid_is_assigned: bool,
     pub cordoned: Names,
+    /// Those of the accesses that the cluster permits.
+    pub logins: Vec<Login>,
 }
 
 impl Seen {
@@ -69,6 +73,7 @@ pub async fn observe(
     namespace: &str,
     name: &str,
     cordoned: Names,
+    rules: &Rules,
 ) -> Result<Option<Seen>> {
     let cluster = Api::<PostgresCluster>::namespaced(client.clone(), namespace).get_opt(name).await;
     let cluster = cluster.context("cannot read the cluster")?;
@@ -102,7 +107,19 @@ pub async fn observe(
         .await
         .context("cannot read the namespace")?;
     let uid_is_assigned = home.annotations().contains_key("openshift.io/sa.scc.uid-range");
-    Ok(Some(Seen { cluster, objects, stored, instances, refusal, uid_is_assigned, cordoned }))
+    let entries = rules.for_cluster(&(namespace.to_owned(), name.to_owned()));
+    let accesses = entries.iter().filter_map(|entry| entry.access());
+    let logins = accesses.filter(|it| cluster.permits(it).is_ok()).map(|it| it.login()).collect();
+    Ok(Some(Seen {
+        cluster,
+        objects,
+        stored,
+        instances,
+        refusal,
+        uid_is_assigned,
+        cordoned,
+        logins,
+    }))
 }
 
 /// A StatefulSet says why it could not create a pod only in an event.

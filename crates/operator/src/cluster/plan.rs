@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use pgkeel_api::Problem;
 use pgkeel_api::names::{BUNDLE_REVISION, READS_LABEL, ROLE_LABEL};
 use pgkeel_bundle::{Bundle, instance_names, instances_covering};
 use pgkeel_election::{Health, Name, Names, Record, health};
@@ -12,19 +13,6 @@ use super::build::{self, Key, Kind};
 use super::observe::Seen;
 use super::roll::{self, Roll};
 use crate::Operator;
-
-/// Something that a person has to mend.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Problem {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-}
 
 pub struct Plan {
     /// The objects whose intent has changed, or that are missing, in the order in which to apply them.
@@ -66,7 +54,7 @@ pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
             .as_ref()
             .map_or_else(|it| Some(it.clone()), |it| it.problem.clone())
             .or_else(|| roll.problem.clone()),
-        objects: built.map_or_else(|_| build::missing_foundation(seen), |built| built.objects),
+        objects: built.map_or_else(|_| build::despite_the_spec(seen), |built| built.objects),
         roll,
         health,
         bundle,

@@ -8,8 +8,8 @@ use pgkeel_api::{UpdateMode, Updates};
 use pgkeel_election::{Document, Health, Name, Notes, Record};
 
 use super::observe::Seen;
-use super::plan::Problem;
 use super::pods::Instance;
+use pgkeel_api::Problem;
 
 /// The reason given while restarts wait for a person or a window.
 pub const PENDING: &str = "RestartPending";

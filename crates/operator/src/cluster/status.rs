@@ -1,46 +1,31 @@
 //! The status that follows from what was seen and planned.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use pgkeel_api::{AVAILABLE, ClusterStatus, InstanceStatus, READY, names, parse_bytes};
+use pgkeel_api::{AVAILABLE, ClusterStatus, Conditions, InstanceStatus, READY, names, parse_bytes};
 use pgkeel_election::{Name, Record};
 
 use super::build::{Kind, volumes};
 use super::observe::Seen;
-use super::plan::{Plan, Problem};
+use super::plan::Plan;
 use super::roll::PENDING;
 use crate::Operator;
-
-/// A pod's log or a policy's refusal can be of any length.
-const LONGEST_MESSAGE: usize = 2000;
+use pgkeel_api::Problem;
 
 pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> ClusterStatus {
     let old = seen.cluster.status.clone().unwrap_or_default();
     let (record, generation) = (seen.record(), seen.cluster.metadata.generation);
     let primary = record.and_then(Record::primary);
-    let condition = |kind: &str, holds: bool, reason: &str, message: &str| {
-        let status = if holds { "True" } else { "False" };
-        let since = old
-            .condition(kind)
-            .filter(|it| it.status == status)
-            .map(|it| it.last_transition_time.0);
-        Condition {
-            type_: kind.to_owned(),
-            status: status.to_owned(),
-            reason: reason.to_owned(),
-            message: message.chars().take(LONGEST_MESSAGE).collect(),
-            observed_generation: generation,
-            last_transition_time: Time(since.unwrap_or(now)),
-        }
-    };
+    let conditions = Conditions { old: &old.conditions, generation, now };
     let trouble = trouble(seen, plan);
     let healthy = Problem::new(plan.health.reason, &plan.health.message);
     let Problem { reason, message } = trouble.as_ref().unwrap_or(&healthy);
     let available = match primary.filter(|it| plan.health.available && is_routed(seen, it)) {
-        Some(primary) => condition(AVAILABLE, true, "Serving", &format!("{primary} takes writes.")),
-        None => condition(AVAILABLE, false, reason, message),
+        Some(primary) => {
+            conditions.next(AVAILABLE, true, "Serving", &format!("{primary} takes writes."))
+        }
+        None => conditions.next(AVAILABLE, false, reason, message),
     };
-    let ready = condition(READY, plan.health.ready && trouble.is_none(), reason, message);
+    let ready = conditions.next(READY, plan.health.ready && trouble.is_none(), reason, message);
 
     let works = |name: &&Name| {
         record.is_some_and(|it| it.streaming.contains(*name) || primary == Some(name))

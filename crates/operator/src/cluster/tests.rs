@@ -56,6 +56,7 @@ fn healthy() -> Seen {
         refusal: None,
         uid_is_assigned: false,
         cordoned: Names::new(),
+        logins: Vec::new(),
     };
     settle(&mut seen);
 
@@ -137,6 +138,18 @@ fn a_spec_that_cannot_be_built_still_gets_its_lease_back() {
     assert!(plan.problem.unwrap().message.contains("the postgres container's command"));
     assert_eq!(plan.objects.into_iter().map(|(key, _)| key).collect::<Vec<_>>(), [lease]);
     assert_eq!(plan.roll.action, None);
+}
+
+#[test]
+fn a_spec_that_cannot_be_built_does_not_hold_up_a_revocation() {
+    let mut seen = healthy();
+    seen.logins.push(pgkeel_bundle::Login::new("web", "web", "1", "app", "app"));
+    settle(&mut seen);
+    seen.cluster.spec.pod_template = Some(json!({"spec": {"containers": [{"$patch": "replace"}]}}));
+    seen.logins.clear();
+    let plan = plan_for(&seen);
+    assert!(plan.bundle.unwrap().settings.logins.is_empty());
+    assert_eq!(plan.objects[0].0, (Kind::Secret, "shop-pgkeel".to_owned()));
 }
 
 #[test]

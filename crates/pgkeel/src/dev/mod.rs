@@ -18,6 +18,7 @@ use pgkeel_link::{Authority, Secret};
 use pgkeel_postgres::config;
 use pgkeel_postgres::process::Runner;
 use pgkeel_postgres::programs::Programs;
+use pgkeel_proxy::{Cluster, Proxy};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::cli::{DevProxy, DevUp};
@@ -62,6 +63,7 @@ pub async fn up(options: DevUp) -> Result<()> {
         parameters: options.parameters.into_iter().collect(),
         roles: vec![Role { name: APP.into(), password: kept.password.clone() }],
         databases: vec![Database { name: APP.into(), owner: APP.into() }],
+        logins: Vec::new(),
     };
     folder.check_version(&programs)?;
     let bundle = Bundle::new(settings, certificates);
@@ -124,17 +126,15 @@ pub async fn proxy(options: DevProxy) -> Result<()> {
     let listener = listener.with_context(|| format!("cannot listen on port {}", options.port))?;
     become_child(options.user.as_deref())?;
     let settings = bundle.settings;
-    let options = pgkeel_proxy::Options {
-        agents: settings
-            .members
-            .iter()
-            .filter_map(|it| settings.addresses.get(it))
-            .cloned()
-            .collect(),
-        authority: bundle.certificates.authority,
+    let agents =
+        settings.members.iter().filter_map(|it| settings.addresses.get(it)).cloned().collect();
+    let cluster = Cluster { agents, authority: bundle.certificates.authority, certificate: None };
+    let proxy = Proxy::new(pgkeel_proxy::Options {
+        cluster: Some(cluster),
         passwords: settings.roles.into_iter().map(|role| (role.name, role.password)).collect(),
-    };
-    pgkeel_proxy::run(listener, options).await
+        prefers_replica: false,
+    })?;
+    proxy.serve(listener).await
 }
 
 /// Becomes `user`, if one is given, and arranges to end if `dev up` is killed.

@@ -20,10 +20,9 @@ use pgkeel_link::digest;
 use serde_json::{Value, json};
 
 use super::observe::Seen;
-use super::plan::Problem;
 use crate::Operator;
-pub use pod::restricted_container;
-pub use secrets::current_bundle;
+use pgkeel_api::Problem;
+pub use secrets::{addresses, current_bundle, read_authority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -134,13 +133,15 @@ fn foundation(seen: &Seen) -> impl Iterator<Item = Draft> {
     access::access(seen.name()).into_iter().chain(services::services(seen.name()))
 }
 
-/// The part of the foundation that is missing, to be made even when the spec cannot be built.
-pub fn missing_foundation(seen: &Seen) -> Vec<(Key, Value)> {
+/// What is written even when the spec cannot be built: the part of the foundation that is missing,
+/// and the bundle without the accesses that are gone.
+pub fn despite_the_spec(seen: &Seen) -> Vec<(Key, Value)> {
     let is_running =
         seen.object(Kind::StatefulSet, seen.name()).is_some_and(|set| is_ours(seen, set));
     let missing = foundation(seen)
         .filter(|draft| is_running && seen.object(draft.kind, &draft.name).is_none());
-    missing.filter_map(|draft| stamp_if_changed(seen, draft)).collect()
+    let bundle = current_bundle(seen).map(|it| secrets::bundle_secret(seen.name(), &it));
+    missing.chain(bundle).filter_map(|draft| stamp_if_changed(seen, draft)).collect()
 }
 
 /// Our own labels and no others: inheriting a GitOps tool's would have it prune our objects.

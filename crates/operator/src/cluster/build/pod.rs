@@ -3,14 +3,14 @@
 use pgkeel_api::names::{
     self, AGENT_IMAGE, AGENT_PORT, CLUSTER_LABEL, CONTAINER, INTENT, POSTGRES_PORT,
 };
+use pgkeel_inject::{merge, restricted_container};
 use pgkeel_link::digest;
 use serde_json::{Value, json};
 
 use super::labels;
 use crate::Operator;
 use crate::cluster::observe::Seen;
-use crate::cluster::plan::Problem;
-use crate::merge::merge;
+use pgkeel_api::Problem;
 
 const INIT_CONTAINER: &str = "pgkeel-agent";
 /// The official image's `postgres` user. Any other works as well.
@@ -134,11 +134,6 @@ fn postgres(cluster: &str, image: &str) -> Value {
             {"name": "tmp", "mountPath": "/tmp"},
         ],
     })
-}
-
-/// What Pod Security `restricted` asks of a container, and a read-only root besides.
-pub fn restricted_container() -> Value {
-    json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
 }
 
 /// The first part that the agent needs and the user's patch has changed.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
-use pgkeel_api::names::{self, AGENT_PORT, POSTGRES_PORT};
-use pgkeel_api::{parse_bytes, parse_duration};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use pgkeel_api::names::{self, AGENT_PORT, CLUSTER_LABEL, POSTGRES_PORT};
+use pgkeel_api::{PostgresCluster, parse_bytes, parse_duration};
 use pgkeel_bundle::{
     Bundle, Certificates, DEFAULT_MAX_LAG_BYTES, Database, MAX_INSTANCES, Role, Settings,
     instance_names,
@@ -18,7 +19,8 @@ use serde_json::json;
 use super::{Draft, Kind, is_ours, volumes};
 use crate::Operator;
 use crate::cluster::observe::Seen;
-use crate::cluster::plan::Problem;
+use crate::objects::{secret_data, secret_text};
+use pgkeel_api::Problem;
 
 const DEFAULT_DETECT_AFTER: Duration = Duration::from_secs(3);
 
@@ -33,7 +35,7 @@ pub(super) fn secrets(
         Problem::new("CertificateFailed", format!("Cannot issue a certificate: {cause:#}"))
     };
     let authority = authority(seen, now).map_err(no_certificate)?;
-    let (addresses, current) = (addresses(seen), current_bundle(seen));
+    let (addresses, current) = (addresses(&seen.cluster), current_bundle(seen));
     let current_certificates = current.as_ref().map(|bundle| &bundle.certificates);
     let certificates = Certificates::keep_or_issue(
         current_certificates,
@@ -109,15 +111,23 @@ pub(super) fn secrets(
             .into_iter()
             .map(|it| Database { name: it.name, owner: it.owner })
             .collect(),
+        logins: seen.logins.clone(),
     };
     let bundle = Bundle::new(settings, certificates);
-    drafts.push(secret(names::agent(name), &[(pgkeel_bundle::FILE, &encode_versioned(&bundle))]));
+    drafts.push(bundle_secret(name, &bundle));
     Ok((bundle, drafts, problem))
 }
 
-/// The bundle that the instances have been given.
+pub(super) fn bundle_secret(cluster: &str, bundle: &Bundle) -> Draft {
+    secret(names::agent(cluster), &[(pgkeel_bundle::FILE, &encode_versioned(bundle))])
+}
+
+/// The bundle that the instances have been given, less the logins that have been revoked since.
 pub fn current_bundle(seen: &Seen) -> Option<Bundle> {
-    decode_versioned(&read_own(seen, &names::agent(seen.name()), pgkeel_bundle::FILE)?).ok()
+    let text = read_own(seen, &names::agent(seen.name()), pgkeel_bundle::FILE)?;
+    let Bundle { mut settings, certificates, .. } = decode_versioned(&text).ok()?;
+    settings.logins.retain(|login| seen.logins.contains(login));
+    Some(Bundle::new(settings, certificates))
 }
 
 /// `<cluster>-<role>`, with a hash in place of whatever a Secret's name cannot hold.
@@ -136,11 +146,17 @@ pub(super) fn role_secret_name(cluster: &str, role: &pgkeel_api::Role) -> String
 }
 
 fn authority(seen: &Seen, now: Timestamp) -> anyhow::Result<Authority> {
-    let part = |key| read_own(seen, &names::authority(seen.name()), key);
-    match part("tls.crt").zip(part("tls.key")) {
-        Some((certificate, key)) => Ok(Authority(Identity { certificate, key: key.into() })),
-        None => Authority::generate(now),
-    }
+    let secret = seen.object(Kind::Secret, &names::authority(seen.name()));
+    secret
+        .and_then(|it| read_authority(seen.name(), it))
+        .map_or_else(|| Authority::generate(now), Ok)
+}
+
+/// A cluster's CA, if `secret` is the cluster's own.
+pub fn read_authority(cluster: &str, secret: &DynamicObject) -> Option<Authority> {
+    secret.labels().get(CLUSTER_LABEL).filter(|it| *it == cluster)?;
+    let (certificate, key) = secret_text(secret, "tls.crt").zip(secret_text(secret, "tls.key"))?;
+    Some(Authority(Identity { certificate, key: key.into() }))
 }
 
 /// None if the role names no Secret of the user's.
@@ -188,17 +204,20 @@ fn credentials(seen: &Seen, name: String, role: &Role, authority: &str) -> Draft
 }
 
 /// Names stop at `.svc`, so that the search path supplies whatever the cluster's domain is.
-fn addresses(seen: &Seen) -> BTreeMap<Name, Address> {
-    let advertise = &seen.cluster.spec.advertise;
-    let default = format!("$(POD_NAME).{}.$(POD_NAMESPACE).svc", names::headless(seen.name()));
-    let host =
-        advertise.host.as_ref().unwrap_or(&default).replace("$(POD_NAMESPACE)", seen.namespace());
+pub fn addresses(cluster: &PostgresCluster) -> BTreeMap<Name, Address> {
+    let (advertise, name) = (&cluster.spec.advertise, cluster.name_any());
+    let default = format!("$(POD_NAME).{}.$(POD_NAMESPACE).svc", names::headless(&name));
+    let host = advertise
+        .host
+        .as_ref()
+        .unwrap_or(&default)
+        .replace("$(POD_NAMESPACE)", &cluster.namespace().unwrap_or_default());
     let address = |name: &str| Address {
         host: host.replace("$(POD_NAME)", name),
         port: advertise.port.unwrap_or(POSTGRES_PORT),
         agent_port: advertise.agent_port.unwrap_or(AGENT_PORT),
     };
-    instance_names(seen.name(), MAX_INSTANCES)
+    instance_names(&name, MAX_INSTANCES)
         .into_iter()
         .map(|name| (name.clone(), address(&name)))
         .collect()
@@ -218,9 +237,7 @@ fn service_hosts(seen: &Seen, operator: &Operator) -> Vec<String> {
 }
 
 fn secret(name: String, entries: &[(&str, &str)]) -> Draft {
-    let data: BTreeMap<_, _> =
-        entries.iter().map(|(key, text)| (key, ByteString(text.as_bytes().to_vec()))).collect();
-    Draft::new(Kind::Secret, name, json!({"data": data}))
+    Draft::new(Kind::Secret, name, json!({"data": secret_data(entries)}))
 }
 
 fn read_own(seen: &Seen, secret: &str, key: &str) -> Option<String> {
@@ -230,8 +247,7 @@ fn read_own(seen: &Seen, secret: &str, key: &str) -> Option<String> {
 }
 
 fn read(seen: &Seen, secret: &str, key: &str) -> Option<String> {
-    let value = seen.object(Kind::Secret, secret)?.data["data"][key].clone();
-    String::from_utf8(serde_json::from_value::<ByteString>(value).ok()?.0).ok()
+    secret_text(seen.object(Kind::Secret, secret)?, key)
 }
 
 #[cfg(test)]

@@ -1,50 +1,22 @@
-//! The CRD, with the rules by which the API server refuses a wrong spec.
+//! `PostgresCluster`'s rules.
 
-use kube::CustomResourceExt;
 use pgkeel_bundle::parameters::RESERVED;
 use serde_json::{Value, json};
 
+use super::{Rule, between, condition, definition, rule};
 use crate::PostgresCluster;
 use crate::names::LONGEST_NAME;
 
 const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')";
-const DURATION: &str =
-    r"self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]+)?s|[0-9]+ms)?$') && self != ''";
+pub(super) const RESERVED_ROLE: &str = "^(postgres|public|none|pg_.*|pgkeel.*)$";
+pub(super) const NAME_FITS: &str = r"size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')";
 
 /// The CustomResourceDefinition of `PostgresCluster`.
 pub fn crd() -> Value {
-    let mut crd = json!(PostgresCluster::crd());
-    let version = &mut crd["spec"]["versions"][0];
-    version["additionalPrinterColumns"] = columns();
-    let schema = &mut version["schema"]["openAPIV3Schema"];
-    remove_defaults(&mut schema["properties"]["status"]);
-    for (path, rule) in rules() {
-        let field = path.split('.').filter(|step| !step.is_empty()).fold(
-            &mut *schema,
-            |at, step| match step {
-                "*" => &mut at["items"],
-                name => &mut at["properties"][name],
-            },
-        );
-        match &mut field["x-kubernetes-validations"] {
-            Value::Array(rules) => rules.push(rule),
-            none => *none = json!([rule]),
-        }
-    }
-    crd
-}
-
-/// A default in the status would be written into every object that has none yet.
-fn remove_defaults(schema: &mut Value) {
-    if let Value::Object(fields) = schema {
-        fields.remove("default");
-        fields.values_mut().for_each(remove_defaults);
-    }
+    definition::<PostgresCluster>(columns(), rules())
 }
 
 fn columns() -> Value {
-    let condition =
-        |kind: &str, field: &str| format!(".status.conditions[?(@.type==\"{kind}\")].{field}");
     json!([
         {"name": "Instances", "type": "integer", "jsonPath": ".spec.instances"},
         {"name": "Primary", "type": "string", "jsonPath": ".status.primary"},
@@ -55,12 +27,6 @@ fn columns() -> Value {
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         {"name": "Message", "type": "string", "jsonPath": condition("Ready", "message"), "priority": 1},
     ])
-}
-
-type Rule = (&'static str, Value);
-
-fn rule(path: &'static str, holds: impl Into<String>, message: impl Into<String>) -> Rule {
-    (path, json!({"rule": holds.into(), "message": message.into()}))
 }
 
 fn rules() -> Vec<Rule> {
@@ -113,11 +79,6 @@ fn name_rules() -> Vec<Rule> {
 fn size_and_time_rules() -> Vec<Rule> {
     let at_least =
         |size: &str| format!("!quantity(self.spec.storage.size).isLessThan(quantity({size}))");
-    let between = |low, high| {
-        format!(
-            "{DURATION} && duration(self) >= duration('{low}') && duration(self) <= duration('{high}')"
-        )
-    };
     vec![
         rule(
             "spec.storage.size",
@@ -192,18 +153,17 @@ fn parameter_rules() -> Vec<Rule> {
 }
 
 fn role_rules() -> Vec<Rule> {
-    let fits = r"size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')";
     let unique = "self.all(one, self.exists_one(other, other.name == one.name))";
     let secret_name =
         "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')";
     vec![
         rule("spec.roles", unique, "each role's name must be different"),
         rule("spec.databases", unique, "each database's name must be different"),
-        rule("spec.roles.*.name", fits, "use at most 63 bytes, and no control characters"),
-        rule("spec.databases.*.name", fits, "use at most 63 bytes, and no control characters"),
+        rule("spec.roles.*.name", NAME_FITS, "use at most 63 bytes, and no control characters"),
+        rule("spec.databases.*.name", NAME_FITS, "use at most 63 bytes, and no control characters"),
         rule(
             "spec.roles.*.name",
-            "!self.matches('^(postgres|public|none|pg_.*|pgkeel.*)$')",
+            format!("!self.matches('{RESERVED_ROLE}')"),
             "this name is reserved for Postgres or pgkeel: choose another",
         ),
         rule(
@@ -286,27 +246,4 @@ pub(crate) fn pod_template(_: &mut schemars::SchemaGenerator) -> schemars::Schem
     let spec = json!({"containers": list("Merged by name.", container), "volumes": list("Merged by name.", volume)});
     let template = open("", &[], json!({"spec": open("Any field of a pod's spec.", &[], spec)}));
     schemars::Schema::try_from(template).unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn undescribed(path: &str, schema: &Value) -> Vec<String> {
-        let fields = schema["properties"].as_object().into_iter().flatten();
-        let below = fields.flat_map(|(name, field)| {
-            let path = format!("{path}.{name}");
-            let bare = field["description"].as_str().is_none_or(str::is_empty);
-            let deeper = [undescribed(&path, field), undescribed(&path, &field["items"])].concat();
-            bare.then_some(path).into_iter().chain(deeper)
-        });
-        below.collect()
-    }
-
-    #[test]
-    fn every_field_has_a_description_and_every_rule_a_field() {
-        // A rule whose path is wrong makes a field of its own, which has no description.
-        let schema = &crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-        assert_eq!(undescribed("", schema), Vec::<String>::new());
-    }
 }

@@ -2,18 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use pgkeel_e2e::lab::{Namespace, shop};
 use pgkeel_e2e::{Dev, Ledger, eventually, output, require, signal};
 
-const TRIALS: usize = 5;
+use crate::{memory, report};
 
-fn main() -> Result<()> {
-    if std::env::args().next_back().as_deref() == Some("lab") {
-        return report("Primary's node cut off, through shop-rw", "s", Some(6.0), node_cut);
-    }
-    println!("{:<50} {:>10} {:>16} {:>9}", format!("Median of {TRIALS}"), "", "range", "at most");
+pub fn on_the_lab() -> Result<()> {
+    report("Primary's node cut off, through shop-rw", "s", Some(6.0), node_cut)
+}
+
+pub fn on_this_machine() -> Result<()> {
     report("Primary's host frozen, through the proxy", "s", Some(4.0), host_frozen)?;
     report(
         "Postgres killed, 1 GB of WAL since its checkpoint",
@@ -24,18 +24,6 @@ fn main() -> Result<()> {
     report("Switchover, through the proxy", "s", None, switchover)?;
     report("dev up, from nothing to ready", "s", Some(5.0), start_up)?;
     report("Agent's resident memory", "MiB", Some(15.0), agent_memory)
-}
-
-fn report(name: &str, unit: &str, target: Option<f64>, trial: fn() -> Result<f64>) -> Result<()> {
-    let mut figures =
-        (0..TRIALS).map(|_| trial()).collect::<Result<Vec<_>>>().context(name.to_owned())?;
-    figures.sort_by(f64::total_cmp);
-    let (median, range) =
-        (figures[TRIALS / 2], format!("{:.2} to {:.2}", figures[0], figures[TRIALS - 1]));
-    let verdict = target
-        .map(|target| format!("{target:9.1}  {}", if median <= target { "met" } else { "MISSED" }));
-    println!("{name:<50} {median:6.2} {unit:<3} {range:>16} {}", verdict.unwrap_or_default());
-    Ok(())
 }
 
 /// The longest time with no acknowledged write around `fault`. No commit may be lost.
@@ -97,10 +85,7 @@ fn agent_memory() -> Result<f64> {
     let status = dev.await_ready()?;
     let mut highest: f64 = 0.0;
     for instance in [status.with_role("primary"), status.with_role("standby")].concat() {
-        let facts = std::fs::read_to_string(format!("/proc/{}/status", instance.agent))?;
-        let peak =
-            facts.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        highest = highest.max(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0);
+        highest = highest.max(memory(instance.agent, "VmHWM")?);
     }
     Ok(highest)
 }

@@ -1,0 +1,48 @@
+//! Conditions, and the problems that make them false.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+/// A pod's log or a policy's refusal can be of any length.
+const LONGEST_MESSAGE: usize = 2000;
+
+/// Something that a person has to mend, or to wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+/// Makes a resource's next conditions.
+pub struct Conditions<'a> {
+    pub old: &'a [Condition],
+    pub generation: Option<i64>,
+    pub now: Timestamp,
+}
+
+impl Conditions<'_> {
+    pub fn next(&self, kind: &str, holds: bool, reason: &str, message: &str) -> Condition {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = self.old.iter().find(|it| it.type_ == kind && it.status == status);
+        Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.chars().take(LONGEST_MESSAGE).collect(),
+            observed_generation: self.generation,
+            last_transition_time: Time(unchanged.map_or(self.now, |it| it.last_transition_time.0)),
+        }
+    }
+
+    /// True with the reason and message of `Ok`, or false with those of `Err`.
+    pub fn of(&self, kind: &str, outcome: &Result<Problem, Problem>) -> Condition {
+        let (Ok(said) | Err(said)) = outcome;
+        self.next(kind, outcome.is_ok(), said.reason, &said.message)
+    }
+}

@@ -1,0 +1,87 @@
+//! `PostgresAccess`'s rules.
+
+use serde_json::{Value, json};
+
+use super::cluster::{NAME_FITS, RESERVED_ROLE};
+use super::{Rule, between, condition, definition, rule};
+use crate::PostgresAccess;
+use crate::names::LONGEST_ACCESS_NAME;
+
+/// The CustomResourceDefinition of `PostgresAccess`.
+pub fn access_crd() -> Value {
+    let columns = json!([
+        {"name": "Cluster", "type": "string", "jsonPath": ".spec.cluster.name"},
+        {"name": "Role", "type": "string", "jsonPath": ".spec.role"},
+        {"name": "Current", "type": "integer", "jsonPath": ".status.pods.current"},
+        {"name": "Stale", "type": "integer", "jsonPath": ".status.pods.stale"},
+        {"name": "Missing", "type": "integer", "jsonPath": ".status.pods.missing"},
+        {"name": "Ready", "type": "string", "jsonPath": condition("Ready", "status")},
+        {"name": "Status", "type": "string", "jsonPath": condition("Ready", "reason")},
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        {"name": "Message", "type": "string", "jsonPath": condition("Ready", "message"), "priority": 1},
+    ]);
+    definition::<PostgresAccess>(columns, rules())
+}
+
+fn rules() -> Vec<Rule> {
+    let variables = [
+        "spec.env.url",
+        "spec.env.host",
+        "spec.env.port",
+        "spec.env.user",
+        "spec.env.password",
+        "spec.env.database",
+    ];
+    let named = "[self.?url, self.?host, self.?port, self.?user, self.?password, self.?database]";
+    let mut rules = vec![
+        rule(
+            "",
+            format!(
+                "size(self.metadata.name) <= {LONGEST_ACCESS_NAME} && !self.metadata.name.contains('.')"
+            ),
+            format!(
+                "metadata.name becomes part of a container's: use at most {LONGEST_ACCESS_NAME} characters, and no dots"
+            ),
+        ),
+        rule(
+            "spec.workload",
+            "has(self.name) != has(self.selector)",
+            "give either name or selector, and not both",
+        ),
+        rule(
+            "spec.workload",
+            "has(self.kind) || !(has(self.name) || has(self.group))",
+            "a name or a group needs a kind, such as Deployment",
+        ),
+        rule(
+            "spec.workload.kind",
+            "self.matches('^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$')",
+            "write the kind as its manifests do, such as Deployment",
+        ),
+        rule("spec.role", NAME_FITS, "use at most 63 bytes, and no control characters"),
+        rule("spec.database", NAME_FITS, "use at most 63 bytes, and no control characters"),
+        rule(
+            "spec.role",
+            format!("!self.matches('{RESERVED_ROLE}')"),
+            "this role is reserved for Postgres or pgkeel: name one of the cluster's spec.roles",
+        ),
+        rule(
+            "spec.sidecar.shutdownDelay",
+            between("0s", "24h"),
+            "give a time from 0s to 24h, such as 20s",
+        ),
+        rule(
+            "spec.env",
+            format!("{named}.all(one, !one.hasValue() || {named}.exists_one(other, other == one))"),
+            "two fields name the same variable: give each a name of its own",
+        ),
+    ];
+    rules.extend(variables.map(|path| {
+        rule(
+            path,
+            "self.matches('^[-._a-zA-Z][-._a-zA-Z0-9]*$')",
+            "give a variable's name, such as DATABASE_URL",
+        )
+    }));
+    rules
+}

@@ -1,0 +1,93 @@
+//! The CRDs, with the rules by which the API server refuses a wrong spec.
+
+mod access;
+mod cloud_sql;
+mod cluster;
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+pub use access::access_crd;
+pub use cloud_sql::cloud_sql_crd;
+pub use cluster::crd;
+pub(crate) use cluster::pod_template;
+
+const DURATION: &str =
+    r"self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]+)?s|[0-9]+ms)?$') && self != ''";
+
+/// A field's path, with `*` for a list's items, and what must hold there.
+type Rule = (&'static str, Value);
+
+fn rule(path: &'static str, holds: impl Into<String>, message: impl Into<String>) -> Rule {
+    (path, json!({"rule": holds.into(), "message": message.into()}))
+}
+
+fn between(low: &str, high: &str) -> String {
+    format!(
+        "{DURATION} && duration(self) >= duration('{low}') && duration(self) <= duration('{high}')"
+    )
+}
+
+fn condition(kind: &str, field: &str) -> String {
+    format!(".status.conditions[?(@.type==\"{kind}\")].{field}")
+}
+
+fn definition<K: CustomResourceExt>(columns: Value, rules: Vec<Rule>) -> Value {
+    let mut crd = json!(K::crd());
+    let version = &mut crd["spec"]["versions"][0];
+    version["additionalPrinterColumns"] = columns;
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    remove_defaults(&mut schema["properties"]["status"]);
+    for (path, rule) in rules {
+        let field = path.split('.').filter(|step| !step.is_empty()).fold(
+            &mut *schema,
+            |at, step| match step {
+                "*" => &mut at["items"],
+                name => &mut at["properties"][name],
+            },
+        );
+        match &mut field["x-kubernetes-validations"] {
+            Value::Array(rules) => rules.push(rule),
+            none => *none = json!([rule]),
+        }
+    }
+    crd
+}
+
+/// A default in the status would be written into every object that has none yet.
+fn remove_defaults(schema: &mut Value) {
+    if let Value::Object(fields) = schema {
+        fields.remove("default");
+        fields.values_mut().for_each(remove_defaults);
+    }
+}
+
+/// Any object. It is kept whole, so that fields newer than this program work too.
+pub(crate) fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(path: &str, schema: &Value) -> Vec<String> {
+        let fields = schema["properties"].as_object().into_iter().flatten();
+        let below = fields.flat_map(|(name, field)| {
+            let path = format!("{path}.{name}");
+            let bare = field["description"].as_str().is_none_or(str::is_empty);
+            let deeper = [undescribed(&path, field), undescribed(&path, &field["items"])].concat();
+            bare.then_some(path).into_iter().chain(deeper)
+        });
+        below.collect()
+    }
+
+    #[test]
+    fn every_field_has_a_description_and_every_rule_a_field() {
+        // A rule whose path is wrong makes a field of its own, which has no description.
+        for crd in [crd(), access_crd(), cloud_sql_crd()] {
+            let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            assert_eq!(undescribed("", schema), Vec::<String>::new());
+        }
+    }
+}

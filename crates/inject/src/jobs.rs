@@ -1,0 +1,139 @@
+//! Ending a run-to-completion pod when its work has ended.
+//!
+//! No container can see that another has exited. The operator can, and annotates the pod; the
+//! kubelet shows that to our containers as a file, and they end the sidecars that are left.
+
+use pgkeel_api::Placement;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::neighbours::{self, Endpoint, Mesh};
+use crate::pod::{Pod, REGULAR, items, items_mut, name};
+use crate::record::Record;
+use crate::sidecar::{Program, Sidecar};
+use crate::{Platform, cloud_sql};
+
+pub use crate::pod::runs_to_completion;
+
+/// The annotation, which holds a [`Release`].
+pub const WORK_DONE: &str = "pgkeel.io/work-done";
+/// Where our containers find it.
+pub const SIGNAL_FILE: &str = "/var/run/pgkeel-job/work-done";
+/// Also the signal's volume. No access's container or volume can have this name.
+const STEWARD: &str = "pgkeel";
+
+/// What is still to end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Release {
+    /// Our own containers.
+    pub exit: Vec<String>,
+    pub quit: Vec<Endpoint>,
+}
+
+/// Shows a container the signal. The volume is one of its own, since the kubelet stops refreshing
+/// one whose Secret has gone.
+fn show_signal(sidecar: &mut Sidecar) {
+    let (dir, file) = SIGNAL_FILE.rsplit_once('/').unwrap_or_default();
+    let field = json!({"fieldPath": format!("metadata.annotations['{WORK_DONE}']")});
+    sidecar.volumes.push(
+        json!({"name": STEWARD, "downwardAPI": {"items": [{"path": file, "fieldRef": field}]}}),
+    );
+    items_mut(&mut sidecar.container["volumeMounts"])
+        .push(json!({"name": STEWARD, "mountPath": dir, "readOnly": true}));
+}
+
+/// Google's proxy cannot read the signal, nor be restarted in a Job if it starts before the mesh.
+/// Where either matters, a container of ours stands by.
+pub(crate) fn steward(
+    sidecars: &[Sidecar],
+    pod: &Pod,
+    mesh: Option<&Mesh>,
+    platform: &Platform,
+) -> Option<Sidecar> {
+    let classic = mesh.filter(|it| it.native_at.is_none());
+    sidecars
+        .iter()
+        .find(|it| it.program == Program::CloudSql && (!it.is_native() || classic.is_some()))?;
+    let mut container = json!({
+        "image": platform.image,
+        "command": ["/pgkeel", "steward", format!("--name={STEWARD}")],
+        "resources": {"requests": {"cpu": "1m", "memory": "8Mi"}},
+        "securityContext": pod.security_context(),
+    });
+    if let Some((port, path)) = classic.and_then(Mesh::readiness) {
+        let wait = json!(["/pgkeel", "await", format!("--port={port}"), format!("--path={path}")]);
+        container["lifecycle"] = json!({"postStart": {"exec": {"command": wait}}});
+    }
+    Some(Sidecar {
+        program: Program::Steward,
+        name: STEWARD.to_owned(),
+        origin: String::new(),
+        intent: String::new(),
+        container,
+        patch: None,
+        placement: Placement::Container,
+        shutdown_seconds: 0,
+        variables: Vec::new(),
+        mounts: Vec::new(),
+        volumes: Vec::new(),
+    })
+}
+
+/// Makes sure that each sidecar can be ended.
+pub(crate) fn prepare(sidecar: &mut Sidecar) {
+    if sidecar.program != Program::CloudSql {
+        return show_signal(sidecar);
+    }
+    // A container that replaces the generated one may have no quit endpoint.
+    const SWITCH: &str = "CSQL_PROXY_QUITQUITQUIT";
+    if !sidecar.is_native() && !items(&sidecar.container["env"]).iter().any(|it| name(it) == SWITCH)
+    {
+        items_mut(&mut sidecar.container["env"]).push(json!({"name": SWITCH, "value": "true"}));
+    }
+}
+
+/// What to tell a real pod, if its work is done, sidecars keep it running, and it has not been told.
+pub fn release(real: &Value) -> Option<Release> {
+    let record = Record::of(real);
+    let is_told = !real["metadata"]["annotations"][WORK_DONE].is_null();
+    if !runs_to_completion(real) || record.sidecars.is_empty() || is_told {
+        return None;
+    }
+    let pod = Pod::new(real).ok()?;
+    let (mesh, statuses) = (Mesh::of(&pod), items(&real["status"]["containerStatuses"]));
+    let has_ended = |container: &&Value| {
+        let status = statuses.iter().find(|it| name(it) == name(container));
+        let code = status.and_then(|it| it["state"]["terminated"]["exitCode"].as_i64());
+        code.is_some_and(|code| code == 0 || real["spec"]["restartPolicy"] == "Never")
+    };
+    let mut release = Release::default();
+    for container in pod.list(REGULAR).iter().filter(|it| !has_ended(it)) {
+        let as_mesh = mesh.as_ref().filter(|it| it.owns(container)).map(|it| it.kind);
+        let (port, path) = match name(container) {
+            ours if record.sidecars.contains_key(ours) && ours.starts_with(cloud_sql::PREFIX) => {
+                let port = cloud_sql::admin_port(container).unwrap_or(cloud_sql::FIRST_ADMIN_PORT);
+                (port, cloud_sql::QUIT_PATH)
+            }
+            ours if record.sidecars.contains_key(ours) => {
+                release.exit.push(ours.to_owned());
+                continue;
+            }
+            // Anything that is not known to be a sidecar is work.
+            _ => match as_mesh.or_else(|| neighbours::identify(container))?.quit {
+                Some(endpoint) => endpoint,
+                None => continue,
+            },
+        };
+        release.quit.push(Endpoint {
+            container: name(container).to_owned(),
+            port,
+            path: path.into(),
+        });
+    }
+    let had_work = pod
+        .list(REGULAR)
+        .iter()
+        .any(|it| has_ended(&it) && !record.sidecars.contains_key(name(it)));
+    (had_work && release != Release::default()).then_some(release)
+}

@@ -1,0 +1,210 @@
+//! A pod as raw JSON, and the few ways in which it is read and changed.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::record::Record;
+use crate::{Conflict, Rule, Source};
+
+pub const INIT: &str = "initContainers";
+pub const REGULAR: &str = "containers";
+/// The user in our image and in Google's.
+const UID: u32 = 65532;
+
+/// Its shape has been checked, so that no change to it can fail.
+pub struct Pod(Value);
+
+impl Pod {
+    pub fn new(given: &Value) -> Result<Self, Conflict> {
+        let is_map = |value: &Value| value.is_null() || value.is_object();
+        let is_list = |value: &Value| {
+            value.is_null() || value.as_array().is_some_and(|it| it.iter().all(Value::is_object))
+        };
+        let (metadata, spec) = (&given["metadata"], &given["spec"]);
+        let inside =
+            |container: &Value| is_list(&container["env"]) && is_list(&container["volumeMounts"]);
+        let wrong = [
+            ("spec", spec.is_object()),
+            ("metadata", is_map(metadata) && is_map(&metadata["annotations"])),
+            ("spec.initContainers", is_list(&spec[INIT])),
+            ("spec.containers", is_list(&spec[REGULAR])),
+            ("spec.volumes", is_list(&spec["volumes"])),
+            ("a container's env or volumeMounts", containers(given).all(inside)),
+        ];
+        match wrong.into_iter().find(|(_, is_right)| !is_right) {
+            None => Ok(Self(given.clone())),
+            Some((part, _)) => Err(Conflict {
+                sidecar: String::new(),
+                reason: "InvalidPod",
+                message: format!("{part} is not written as a pod's is"),
+            }),
+        }
+    }
+
+    /// Removes our containers, and returns them by name. What is left is the application and its
+    /// neighbours, which is all that any decision may depend on.
+    pub fn take_out_ours(
+        &mut self,
+        old: &Record,
+        rules: &[&Rule],
+    ) -> Result<BTreeMap<String, Value>, Conflict> {
+        let mut ours = BTreeMap::new();
+        for container in self.containers() {
+            let rule = rules.iter().find(|rule| rule.container == name(container));
+            let is_ours = old.sidecars.contains_key(name(container))
+                || rule.is_some_and(|rule| {
+                    matches!(rule.source, Source::CloudSql(_))
+                        || container["command"][0] == "/pgkeel"
+                });
+            if is_ours {
+                ours.insert(name(container).to_owned(), container.clone());
+            } else if let Some(rule) = rule {
+                let what = format!("its container's name, {}, is taken", rule.container);
+                return Err(rule.conflict("NameTaken", what, "Rename one of them."));
+            }
+        }
+        for (at, rule) in rules.iter().enumerate() {
+            let is_other = |volume: &Value| {
+                name(volume) == rule.container && volume["secret"]["secretName"] != rule.container
+            };
+            if rules[..at].iter().any(|it| it.container == rule.container)
+                || self.list("volumes").iter().any(is_other)
+            {
+                let what = format!(
+                    "the name {} is taken by a volume or by another resource",
+                    rule.container
+                );
+                return Err(rule.conflict("NameTaken", what, "Rename one of them."));
+            }
+        }
+        for list in [INIT, REGULAR] {
+            retain(&mut self.0["spec"], list, |it| !ours.contains_key(name(it)));
+        }
+        Ok(ours)
+    }
+
+    pub fn list(&self, list: &str) -> &[Value] {
+        items(&self.0["spec"][list])
+    }
+
+    pub fn list_mut(&mut self, list: &str) -> &mut Vec<Value> {
+        items_mut(&mut self.0["spec"][list])
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Value> {
+        containers(&self.0)
+    }
+
+    pub fn containers_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        let fields = self.0["spec"].as_object_mut().into_iter().flatten();
+        let lists = fields.filter(|(field, _)| [INIT, REGULAR].contains(&field.as_str()));
+        lists.filter_map(|(_, list)| list.as_array_mut()).flatten()
+    }
+
+    pub fn spec(&self) -> &Value {
+        &self.0["spec"]
+    }
+
+    pub fn spec_mut(&mut self) -> &mut Value {
+        &mut self.0["spec"]
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn annotate(&mut self, key: &str, value: impl Into<String>) {
+        self.0["metadata"]["annotations"][key] = value.into().into();
+    }
+
+    /// The user's own value stays.
+    pub fn annotate_if_unset(&mut self, key: &str, value: impl Into<String>) {
+        if self.annotation(key).is_none() {
+            self.annotate(key, value);
+        }
+    }
+
+    pub fn remove_annotation(&mut self, key: &str) {
+        if let Some(Value::Object(annotations)) = self.0.pointer_mut("/metadata/annotations") {
+            annotations.remove(key);
+        }
+    }
+
+    pub fn runs_to_completion(&self) -> bool {
+        runs_to_completion(&self.0)
+    }
+
+    /// For a container from our image. It never shares the pod's user, which may be a mesh's.
+    pub fn security_context(&self) -> Value {
+        let mut context = passes_restricted();
+        // OpenShift assigns the user, and would refuse ours.
+        if self.annotation("openshift.io/scc").is_none() {
+            (context["runAsUser"], context["runAsGroup"]) = (UID.into(), UID.into());
+        }
+        context
+    }
+
+    pub fn into_value(self) -> Value {
+        self.0
+    }
+}
+
+/// What Pod Security `restricted` asks of a container, and a read-only root besides.
+pub fn restricted_container() -> Value {
+    json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
+}
+
+/// The same, in a pod whose own context cannot be counted on.
+pub fn passes_restricted() -> Value {
+    let mut context = restricted_container();
+    (context["runAsNonRoot"], context["seccompProfile"]) =
+        (true.into(), json!({"type": "RuntimeDefault"}));
+    context
+}
+
+pub fn runs_to_completion(pod: &Value) -> bool {
+    matches!(pod["spec"]["restartPolicy"].as_str(), Some("Never" | "OnFailure"))
+}
+
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["spec"][INIT]).iter().chain(items(&pod["spec"][REGULAR]))
+}
+
+pub fn name(item: &Value) -> &str {
+    item["name"].as_str().unwrap_or_default()
+}
+
+pub fn is_native(container: &Value) -> bool {
+    container["restartPolicy"] == "Always"
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn items_mut(list: &mut Value) -> &mut Vec<Value> {
+    match list {
+        Value::Array(items) => items,
+        other => {
+            *other = Value::Array(Vec::new());
+            items_mut(other)
+        }
+    }
+}
+
+/// Filters the list `field`. One that is emptied goes, and one that is absent stays so.
+pub fn retain(object: &mut Value, field: &str, keeps: impl FnMut(&Value) -> bool) {
+    let Some(Value::Array(list)) = object.get_mut(field).filter(|it| !items(it).is_empty()) else {
+        return;
+    };
+    list.retain(keeps);
+    if list.is_empty() {
+        object.as_object_mut().map(|fields| fields.remove(field));
+    }
+}
+
+/// `text` as a variable's value or an argument, where Kubernetes would expand `$(...)`.
+pub fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}

@@ -1,0 +1,75 @@
+//! Sharing out a pod's ports.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::pod::{Pod, items, name};
+use crate::record::Record;
+use crate::{Conflict, Rule, Source, cloud_sql, neighbours};
+
+pub struct Ports<'a> {
+    /// Who has each, in words.
+    taken: BTreeMap<u16, String>,
+    old: &'a Record,
+    /// Those that were found free, by container.
+    chosen: BTreeMap<String, Vec<u16>>,
+}
+
+impl<'a> Ports<'a> {
+    /// Reserves the pod's own, and then those that rules ask for by number.
+    pub fn new(pod: &Pod, rules: &[&Rule], old: &'a Record) -> Result<Self, Conflict> {
+        let mut taken = BTreeMap::new();
+        for container in pod.containers() {
+            let owner = format!("the container {}", name(container));
+            taken.extend(used_by(container).map(|port| (port, owner.clone())));
+        }
+        for rule in rules {
+            let asked = match &rule.source {
+                Source::Access(spec) => spec.port.into_iter().collect(),
+                Source::CloudSql(spec) => cloud_sql::asked_ports(spec),
+            };
+            for port in asked {
+                if let Some(owner) = taken.insert(port, rule.to_string()) {
+                    let what = format!("the port {port} is taken by {owner}");
+                    return Err(rule.conflict("PortConflict", what, "Choose another, or none."));
+                }
+            }
+        }
+        Ok(Self { taken, old, chosen: BTreeMap::new() })
+    }
+
+    /// The port that was asked for, or else the first free one from `first`.
+    pub fn take(&mut self, rule: &Rule, asked: Option<u16>, first: u16) -> Result<u16, Conflict> {
+        if let Some(port) = asked {
+            return Ok(port);
+        }
+        // A mesh may have rewritten the probe that ruled a port out in the first pass.
+        let chosen = self.chosen.entry(rule.container.clone()).or_default();
+        let entry = self.old.sidecars.get(&rule.container).filter(|it| it.intent == rule.intent);
+        let earlier = entry.and_then(|it| it.ports.get(chosen.len())).copied();
+        let mut candidates = earlier.into_iter().chain(first..=u16::MAX);
+        let Some(port) = candidates.find(|port| !self.taken.contains_key(port)) else {
+            return Err(rule.conflict("PortConflict", "no port is free".into(), "Declare fewer."));
+        };
+        self.taken.insert(port, rule.to_string());
+        chosen.push(port);
+        Ok(port)
+    }
+
+    pub fn chosen_for(&self, container: &str) -> Vec<u16> {
+        self.chosen.get(container).cloned().unwrap_or_default()
+    }
+}
+
+/// Those that it declares, those that it is probed on, and those that its kind is known to use.
+fn used_by(container: &Value) -> impl Iterator<Item = u16> {
+    let declared = items(&container["ports"]).iter().map(|port| &port["containerPort"]);
+    let probed =
+        ["startupProbe", "readinessProbe", "livenessProbe"].into_iter().flat_map(|probe| {
+            ["httpGet", "tcpSocket", "grpc"].map(|how| &container[probe][how]["port"])
+        });
+    let known = neighbours::identify(container).map_or(&[][..], |it| it.ports);
+    let numbers = declared.chain(probed).filter_map(|port| port.as_u64()?.try_into().ok());
+    numbers.chain(known.iter().copied())
+}

@@ -1,0 +1,131 @@
+//! What injection writes on a pod about itself, and how a pod is judged by that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::pod::{Pod, containers, name};
+use crate::{Rule, Source, cloud_sql, jobs};
+
+/// Only the webhook writes it, and only together with the containers that it lists.
+const ANNOTATION: &str = "pgkeel.io/injected";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// By container.
+    pub sidecars: BTreeMap<String, Entry>,
+    /// A hash of each variable that was added, to tell it from the application's own.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub variables: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub volumes: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub intent: String,
+    pub ports: Vec<u16>,
+    /// Hashes of the container as it was made: the fields that follow its place, and the rest.
+    pub placing: String,
+    pub body: String,
+}
+
+/// Something that the pod's owner should know. It becomes an event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Note {
+    /// The container of the rule that it is about.
+    pub sidecar: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Note {
+    /// The reason of a note that an application sets one of our variables itself.
+    pub const OVERRIDDEN: &str = "EnvVarOverridden";
+
+    pub(crate) fn new(sidecar: &str, reason: &str, message: String) -> Self {
+        Self { sidecar: sidecar.to_owned(), reason: reason.to_owned(), message }
+    }
+}
+
+impl Record {
+    pub fn of(pod: &Value) -> Self {
+        let text = pod["metadata"]["annotations"][ANNOTATION].as_str();
+        let mut record: Self =
+            text.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        record.sidecars.retain(|sidecar, _| containers(pod).any(|it| name(it) == sidecar));
+        record
+    }
+
+    pub fn write(&self, pod: &mut Pod, rules: &[&Rule]) {
+        // A pod may be the copy of one that has ended.
+        pod.remove_annotation(jobs::WORK_DONE);
+        if rules.is_empty() {
+            return pod.remove_annotation(ANNOTATION);
+        }
+        pod.annotate(ANNOTATION, json!(self).to_string());
+        // Google's operator marks its pods so, and can take over from us in turn.
+        for rule in rules.iter().filter(|rule| matches!(rule.source, Source::CloudSql(_))) {
+            let (key, value) = rule.restart_annotation();
+            pod.annotate(&key, value);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Current,
+    Stale,
+    Missing,
+}
+
+/// The proxies that a real pod has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Carried {
+    intents: BTreeMap<String, String>,
+    /// The containers that Google's operator added.
+    googles: Vec<String>,
+    /// The generation that it noted, by resource.
+    generations: BTreeMap<String, i64>,
+    pub notes: Vec<Note>,
+}
+
+impl Carried {
+    pub fn of(pod: &Value) -> Self {
+        let Record { sidecars, notes, .. } = Record::of(pod);
+        let is_googles =
+            |it: &&str| it.starts_with(cloud_sql::PREFIX) && !sidecars.contains_key(*it);
+        let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+        let generation = |(key, value): (&String, &Value)| {
+            let resource = key.strip_prefix(cloud_sql::ANNOTATION_PREFIX)?;
+            Some((resource.to_owned(), value.as_str()?.split(',').next()?.parse().ok()?))
+        };
+        Self {
+            googles: containers(pod).map(name).filter(is_googles).map(str::to_owned).collect(),
+            generations: annotations.filter_map(generation).collect(),
+            intents: sidecars.into_iter().map(|(name, entry)| (name, entry.intent)).collect(),
+            notes,
+        }
+    }
+
+    /// The containers that hold a proxy.
+    pub fn containers(&self) -> impl Iterator<Item = &String> {
+        self.intents.keys().chain(&self.googles)
+    }
+
+    pub fn freshness(&self, rule: &Rule) -> Freshness {
+        let is_current = match self.intents.get(&rule.container) {
+            Some(intent) => *intent == rule.intent,
+            None if self.googles.contains(&rule.container) => {
+                self.generations.get(rule.name()).copied() == rule.metadata.generation
+            }
+            None => return Freshness::Missing,
+        };
+        if is_current { Freshness::Current } else { Freshness::Stale }
+    }
+}

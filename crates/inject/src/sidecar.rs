@@ -1,0 +1,82 @@
+//! One container that is to be added, with all that comes with it.
+
+use pgkeel_api::Placement;
+use pgkeel_link::digest;
+use serde_json::{Value, json};
+
+use crate::merge;
+use crate::ports::Ports;
+use crate::record::{Entry, Record};
+
+/// The fields that depend on where the container stands, and so on the webhooks that run after us.
+const PLACING: [&str; 3] = ["restartPolicy", "startupProbe", "lifecycle"];
+
+/// In the order in which regular containers start, each held back by the hook of the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Program {
+    /// Our proxy. It listens at once, with or without a network.
+    Proxy,
+    /// Waits for the mesh, and ends a Job's other sidecars.
+    Steward,
+    /// Google's. It calls Google before it listens, and exits if it cannot.
+    CloudSql,
+}
+
+pub struct Sidecar {
+    pub program: Program,
+    pub name: String,
+    /// Its rule, in words.
+    pub origin: String,
+    pub intent: String,
+    pub container: Value,
+    /// The user's patch, which has the last word.
+    pub patch: Option<Value>,
+    /// As asked for, and once it is chosen never `Auto`.
+    pub placement: Placement,
+    /// The most that it takes from SIGTERM to its end.
+    pub shutdown_seconds: u64,
+    /// For the application's containers.
+    pub variables: Vec<Value>,
+    pub mounts: Vec<Value>,
+    pub volumes: Vec<Value>,
+}
+
+impl Sidecar {
+    pub fn is_native(&self) -> bool {
+        self.placement == Placement::Native
+    }
+
+    /// The container to add. One from an earlier pass is kept, with what others have made of it.
+    pub fn finish(&self, old: &Record, earlier: Option<&Value>, ports: &Ports) -> (Value, Entry) {
+        let mut body = self.container.clone();
+        self.patch.iter().for_each(|patch| merge(&mut body, patch));
+        body["name"] = self.name.as_str().into();
+        body["restartPolicy"] = json!(self.is_native().then_some("Always"));
+        let placing = PLACING.map(|field| body.as_object_mut()?.remove(field));
+        let entry = Entry {
+            intent: self.intent.clone(),
+            ports: ports.chosen_for(&self.name),
+            placing: short_hash(&json!(placing)),
+            body: short_hash(&body),
+        };
+
+        let kept =
+            earlier.zip(old.sidecars.get(&self.name)).filter(|(_, was)| was.body == entry.body);
+        let stands_as_before = kept.is_some_and(|(_, was)| was.placing == entry.placing);
+        let mut container = kept.map_or(body, |(earlier, _)| earlier.clone());
+        for (field, value) in PLACING.into_iter().zip(placing) {
+            // Some webhooks drop `restartPolicy`, which would leave an init container that never ends.
+            if !stands_as_before || field == "restartPolicy" {
+                match value.filter(|it| !it.is_null()) {
+                    Some(value) => container[field] = value,
+                    None => _ = container.as_object_mut().map(|fields| fields.remove(field)),
+                }
+            }
+        }
+        (container, entry)
+    }
+}
+
+pub fn short_hash(value: &Value) -> String {
+    digest(&value.to_string()).split_off(8)
+}

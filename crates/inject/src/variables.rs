@@ -1,0 +1,135 @@
+//! What the application's containers are given: variables, and the folders of Unix sockets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::pod::{Pod, items, items_mut, name, retain};
+use crate::record::Record;
+use crate::sidecar::{Program, Sidecar, short_hash};
+use crate::{Conflict, Note, neighbours};
+
+pub fn check_name(field: &str, name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    match name.chars().all(is_plain) && name.starts_with(|c: char| !c.is_ascii_digit()) {
+        true => Ok(()),
+        false => Err(format!("{field}: {name:?} is no variable's name; give one such as DB_PORT")),
+    }
+}
+
+/// Refuses two rules that disagree on a variable, and notes where the application overrides one.
+pub fn check(sidecars: &[Sidecar], pod: &Pod, old: &Record) -> Result<Vec<Note>, Conflict> {
+    let (mut first, mut notes) = (BTreeMap::new(), Vec::new());
+    for sidecar in sidecars {
+        for variable in &sidecar.variables {
+            let (other, value) = first.entry(name(variable)).or_insert((&sidecar.origin, variable));
+            if *value != variable {
+                let message = format!(
+                    "{}: the variable {} is also set by {other}. Give one of them another name.",
+                    sidecar.origin,
+                    name(variable)
+                );
+                return Err(Conflict {
+                    sidecar: sidecar.name.clone(),
+                    reason: "EnvVarConflict",
+                    message,
+                });
+            }
+        }
+        for container in
+            pod.containers().filter(|it| sidecar.program == Program::Proxy && is_application(it))
+        {
+            let overrides = |own: &&Value| {
+                let ours = sidecar.variables.iter().find(|it| name(it) == name(own));
+                ours.is_some_and(|ours| ours != *own) && !old.variables.contains(&short_hash(own))
+            };
+            let own: Vec<_> = items(&container["env"]).iter().filter(overrides).map(name).collect();
+            if !own.is_empty() {
+                let message = format!(
+                    "The container {} sets {} itself, and keeps its own value. Remove that, or \
+                     choose other names in the spec.env of {}.",
+                    name(container),
+                    own.join(", "),
+                    sidecar.origin
+                );
+                notes.push(Note::new(&sidecar.name, Note::OVERRIDDEN, message));
+            }
+        }
+    }
+    Ok(notes)
+}
+
+/// A mesh's containers have no use for a database's password.
+fn is_application(container: &Value) -> bool {
+    neighbours::identify(container).is_none()
+}
+
+pub fn apply(pod: &mut Pod, sidecars: &[Sidecar], old: &Record, record: &mut Record) {
+    let mounts = first_for_each_path(sidecars);
+    let is_used = |sidecar: &Sidecar, volume: &Value| {
+        sidecar.mounts.is_empty() || mounts.iter().any(|mount| name(mount) == name(volume))
+    };
+    let volumes: Vec<_> = sidecars
+        .iter()
+        .flat_map(|it| it.volumes.iter().filter(|volume| is_used(it, volume)))
+        .collect();
+    record.volumes = volumes.iter().map(|it| name(it).to_owned()).collect();
+    record.variables = sidecars.iter().flat_map(|it| &it.variables).map(short_hash).collect();
+    // If any variable changes, all are added anew, since one may refer to another.
+    let has_changed = old.variables != record.variables;
+    let dropped_volumes = &old.volumes - &record.volumes;
+
+    for container in pod.containers_mut() {
+        retain(container, "env", |it| !(has_changed && old.variables.contains(&short_hash(it))));
+        retain(container, "volumeMounts", |it| !dropped_volumes.contains(name(it)));
+        let own = sidecars.iter().find(|it| it.name == name(container)).map(|it| it.program);
+        let is_application = own.is_none() && is_application(container);
+        // Google's operator gives its variables and folders to its proxies as well.
+        if is_application || own == Some(Program::CloudSql) {
+            let is_given = |it: &&Sidecar| is_application || it.program == Program::CloudSql;
+            add_variables(container, sidecars.iter().filter(is_given));
+            add_mounts(container, &mounts);
+        }
+    }
+    retain(pod.spec_mut(), "volumes", |it| !dropped_volumes.contains(name(it)));
+    for volume in volumes {
+        let list = pod.list_mut("volumes");
+        if !list.iter().any(|it| name(it) == name(volume)) {
+            list.push(volume.clone());
+        }
+    }
+}
+
+fn first_for_each_path(sidecars: &[Sidecar]) -> Vec<&Value> {
+    let mut paths = BTreeSet::new();
+    let all = sidecars.iter().flat_map(|it| &it.mounts);
+    all.filter(|mount| paths.insert(mount["mountPath"].as_str())).collect()
+}
+
+/// Ours go first, so that the application's own can refer to them.
+fn add_variables<'a>(container: &mut Value, sidecars: impl Iterator<Item = &'a Sidecar>) {
+    let mut added = 0;
+    for sidecar in sidecars {
+        for variable in &sidecar.variables {
+            let env = items_mut(&mut container["env"]);
+            match env.iter().rposition(|it| name(it) == name(variable)) {
+                // Resources written for Google's operator count on this.
+                Some(at) if sidecar.program == Program::CloudSql => env[at] = variable.clone(),
+                Some(_) => {}
+                None => {
+                    env.insert(added, variable.clone());
+                    added += 1;
+                }
+            }
+        }
+    }
+}
+
+fn add_mounts(container: &mut Value, mounts: &[&Value]) {
+    for mount in mounts {
+        let list = items_mut(&mut container["volumeMounts"]);
+        if !list.iter().any(|it| it["mountPath"] == mount["mountPath"]) {
+            list.push((*mount).clone());
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The controller of `PostgresAccess` and `AuthProxyWorkload`. The rules of a namespace meet in its
+//! pods, so each namespace that has any gets one worker.
+//!
+//! ```text
+//! credentials ──> survey (pods × rules) ──> renew (restart) ──> status
+//! ```
+
+mod credentials;
+mod pods;
+mod renew;
+mod restart;
+mod status;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod worker;
+mod workloads;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::core::DeserializeGuard;
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_api::{PostgresCluster, Problem};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::rules::Change;
+use crate::webhook::{Registration, Webhook};
+
+const REGISTER_EVERY: Duration = Duration::from_secs(5);
+
+type Clusters = reflector::Store<DeserializeGuard<PostgresCluster>>;
+
+/// What all workers share.
+struct Shared {
+    client: Client,
+    webhook: Arc<Webhook>,
+    clusters: Clusters,
+    /// Whether the API server calls the webhook. If not, a restart would gain nothing.
+    registered: watch::Sender<Result<(), Problem>>,
+}
+
+struct Worker {
+    wake: Arc<Notify>,
+    /// Dropping it ends the worker.
+    _task: JoinSet<()>,
+}
+
+pub(crate) async fn run(client: Client, webhook: Arc<Webhook>) {
+    let (clusters, writer) = reflector::store();
+    let events = watcher(Api::all(client.clone()), watcher::Config::default()).default_backoff();
+    let events =
+        events.modify(|it: &mut DeserializeGuard<PostgresCluster>| it.managed_fields_mut().clear());
+    let mut cluster_changes = events.reflect(writer).touched_objects().boxed();
+    loop {
+        tokio::select! { _ = clusters.wait_until_ready() => break, _ = cluster_changes.next() => {} }
+    }
+    let rules = webhook.rules.clone();
+    let shared =
+        Arc::new(Shared { client, webhook, clusters, registered: watch::Sender::new(Ok(())) });
+
+    let mut changes = rules.changes().boxed();
+    let mut workers = BTreeMap::<String, Worker>::new();
+    let (mut registration, mut register_at) = (Registration::default(), Instant::now());
+    loop {
+        tokio::select! {
+            biased;
+            () = sleep_until(register_at) => {
+                // First, so that no access is reported ready before its namespace is guarded.
+                let namespaces = rules.namespaces();
+                register(&shared, &mut registration).await;
+                workers.retain(|namespace, _| namespaces.binary_search(namespace).is_ok());
+                for namespace in namespaces {
+                    workers.entry(namespace.clone()).or_insert_with(|| start(&shared, namespace));
+                }
+                register_at = Instant::now() + REGISTER_EVERY;
+            }
+            Some(change) = changes.next() => {
+                let Change::Namespace(namespace) = change else { continue };
+                match workers.get(&namespace).filter(|_| rules.has(&namespace)) {
+                    Some(worker) => worker.wake.notify_one(),
+                    None => register_at = register_at.min(Instant::now() + Duration::from_millis(50)),
+                }
+            }
+            Some(Ok(cluster)) = cluster_changes.next() => {
+                let key = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+                for access in rules.for_cluster(&key) {
+                    let worker = access.metadata().namespace.as_ref().and_then(|it| workers.get(it));
+                    worker.into_iter().for_each(|worker| worker.wake.notify_one());
+                }
+            }
+        }
+    }
+}
+
+async fn register(shared: &Shared, registration: &mut Registration) {
+    let kept =
+        timeout(REGISTER_EVERY * 2, registration.keep(&shared.client, &shared.webhook)).await;
+    let Ok(outcome) = kept else {
+        return tracing::warn!("the API server is slow to register the webhook");
+    };
+    if *shared.registered.borrow() != outcome {
+        outcome
+            .as_ref()
+            .err()
+            .into_iter()
+            .for_each(|problem| tracing::warn!("{}", problem.message));
+        shared.registered.send_modify(|registered| *registered = outcome);
+    }
+}
+
+fn start(shared: &Arc<Shared>, namespace: String) -> Worker {
+    let (wake, mut task) = (Arc::new(Notify::new()), JoinSet::new());
+    task.spawn(worker::work(shared.clone(), namespace, wake.clone()));
+    Worker { wake, _task: task }
+}

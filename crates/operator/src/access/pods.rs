@@ -1,0 +1,133 @@
+//! Watching a namespace's pods, and telling those whose work is done.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{ApiResource, DynamicObject, Patch};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_api::names::MANAGED_BY;
+use pgkeel_inject::jobs::{self, Release};
+use pgkeel_inject::{Carried, Labels};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{interval, timeout};
+
+use crate::objects::{is_race, narrow};
+
+const RETRY_EVERY: Duration = Duration::from_secs(5);
+
+/// By UID.
+pub type Pods = BTreeMap<String, Arc<AppPod>>;
+
+/// All that is kept of an application's pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AppPod {
+    pub name: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub owners: Vec<OwnerReference>,
+    pub carried: Carried,
+    pub is_ready: bool,
+    pub is_terminating: bool,
+    pub has_ended: bool,
+    pub runs_to_completion: bool,
+}
+
+impl AppPod {
+    pub fn of(object: &DynamicObject, raw: &Value) -> Self {
+        let status = &raw["status"];
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        Self {
+            name: object.name_any(),
+            uid: object.uid().unwrap_or_default(),
+            created: object.creation_timestamp().map(|it| it.0).unwrap_or_default(),
+            labels: object.labels().clone(),
+            owners: object.owner_references().to_vec(),
+            carried: Carried::of(raw),
+            is_ready: conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            is_terminating: object.metadata.deletion_timestamp.is_some(),
+            has_ended: status["phase"] == "Succeeded" || status["phase"] == "Failed",
+            runs_to_completion: jobs::runs_to_completion(raw),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.is_terminating && !self.has_ended
+    }
+}
+
+pub fn api(client: &Client, namespace: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
+}
+
+/// Publishes the pods from the first complete list on. Our own, which the webhook never sees, are left out.
+pub async fn follow(client: &Client, namespace: &str, publish: watch::Sender<Option<Pods>>) {
+    let api = api(client, namespace);
+    let theirs = watcher::Config::default().labels(&format!("{}!={}", MANAGED_BY.0, MANAGED_BY.1));
+    let mut events = watcher(api.clone(), theirs).default_backoff().boxed();
+    let (mut listed, mut untold) = (Pods::new(), BTreeMap::new());
+    let mut retry = interval(RETRY_EVERY);
+    loop {
+        let event = tokio::select! {
+            Some(event) = events.next() => event,
+            _ = retry.tick(), if !untold.is_empty() => {
+                release(&api, &mut untold).await;
+                continue;
+            }
+        };
+        let mut read = |object: &DynamicObject| {
+            let raw = json!(object);
+            let pod = Arc::new(AppPod::of(object, &raw));
+            if let Some(release) = jobs::release(&raw).filter(|_| pod.is_live()) {
+                untold.insert((pod.name.clone(), pod.uid.clone()), release);
+                retry.reset_immediately();
+            }
+            (pod.uid.clone(), pod)
+        };
+        match event {
+            Ok(watcher::Event::Init) => listed.clear(),
+            Ok(watcher::Event::InitApply(object)) => listed.extend([read(&object)]),
+            Ok(watcher::Event::InitDone) => {
+                _ = publish.send_replace(Some(std::mem::take(&mut listed)))
+            }
+            Ok(watcher::Event::Apply(object)) => {
+                let (uid, pod) = read(&object);
+                publish.send_if_modified(|pods| {
+                    pods.get_or_insert_default().insert(uid, pod.clone()) != Some(pod)
+                });
+            }
+            Ok(watcher::Event::Delete(object)) => {
+                publish.send_modify(|pods| {
+                    _ = pods.get_or_insert_default().remove(&object.uid().unwrap_or_default())
+                });
+            }
+            Err(cause) => tracing::warn!(namespace, "cannot watch pods: {cause}"),
+        }
+    }
+}
+
+async fn release(api: &Api<DynamicObject>, untold: &mut BTreeMap<(String, String), Release>) {
+    for ((name, uid), release) in std::mem::take(untold) {
+        let patch = json!({"metadata": {"uid": uid, "annotations": {jobs::WORK_DONE: json!(release).to_string()}}});
+        match timeout(RETRY_EVERY, api.patch_metadata(&name, &narrow(), &Patch::Merge(patch))).await
+        {
+            Ok(Ok(_)) => {}
+            Ok(Err(cause)) if is_race(&cause) => {}
+            failed => {
+                tracing::warn!(
+                    pod = name,
+                    "cannot tell a pod that its work is done: {:?}",
+                    failed.map(Result::err)
+                );
+                untold.insert((name, uid), release);
+            }
+        }
+    }
+}

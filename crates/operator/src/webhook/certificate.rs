@@ -1,0 +1,105 @@
+//! The webhook's certificate. It is in a Secret that any replica makes or renews.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kube::Client;
+use kube::api::{DynamicObject, Patch, PostParams};
+use pgkeel_election::{decode_versioned, encode_versioned};
+use pgkeel_link::{Authority, Identity, ServerConfig};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::NAME;
+use crate::cluster::Kind;
+use crate::objects::{narrow, secret_data, secret_text};
+
+const KEY: &str = "webhook.json";
+/// Replicas disagree for at most this long if the Secret is deleted.
+const READ_EVERY: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Serving {
+    pub authority: String,
+    pub tls: Arc<ServerConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Kept {
+    authority: Authority,
+    server: Identity,
+    renew_at: Timestamp,
+}
+
+impl Kept {
+    /// The authority keeps its key, so neither replica nor API server has to change first.
+    fn keep_or_renew(old: Option<&Self>, host: String, now: Timestamp) -> Result<Self> {
+        let authority = match old {
+            Some(old) if now < old.renew_at => return Ok(old.clone()),
+            Some(old) => old.authority.renewed(now)?,
+            None => Authority::generate(now)?,
+        };
+        let server = authority.issue_server(&[host], now)?;
+        Ok(Self { authority, server, renew_at: now + Authority::RENEW_AFTER })
+    }
+}
+
+pub async fn keep_current(client: Client, publish: watch::Sender<Option<Serving>>) {
+    let mut served = None;
+    loop {
+        let refresh = async {
+            let kept = timeout(READ_EVERY * 2, read_or_renew(&client)).await??;
+            if served.as_ref() != Some(&kept) {
+                let tls = pgkeel_link::server_config(&kept.server)?;
+                publish.send_replace(Some(Serving {
+                    authority: kept.authority.certificate().into(),
+                    tls,
+                }));
+                served = Some(kept);
+            }
+            anyhow::Ok(())
+        };
+        match refresh.await {
+            Ok(()) => sleep(READ_EVERY).await,
+            Err(cause) => {
+                tracing::warn!(
+                    "cannot keep the webhook's certificate in the Secret {NAME}: {cause:#}"
+                );
+                sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+}
+
+/// Of two replicas that write at once, one is refused, and reads what the other wrote.
+async fn read_or_renew(client: &Client) -> Result<Kept> {
+    let namespace = client.default_namespace();
+    let secrets = Kind::Secret.api(client, namespace);
+    let secret = secrets.get_opt(NAME).await?;
+    let text = secret.as_ref().and_then(|secret| secret_text(secret, KEY));
+    let old: Option<Kept> = text.map(|text| decode_versioned(&text)).transpose()?;
+    let kept =
+        Kept::keep_or_renew(old.as_ref(), format!("{NAME}.{namespace}.svc"), Timestamp::now())?;
+    if old.as_ref() == Some(&kept) {
+        return Ok(kept);
+    }
+    let version = secret.as_ref().map(|secret| &secret.metadata.resource_version);
+    let object = json!({
+        "apiVersion": "v1", "kind": "Secret",
+        "metadata": {"name": NAME, "resourceVersion": version},
+        "data": secret_data(&[(KEY, &encode_versioned(&kept))]),
+    });
+    match secret {
+        Some(_) => secrets.patch(NAME, &narrow(), &Patch::Merge(object)).await?,
+        None => {
+            secrets.create(&PostParams::default(), &DynamicObject::deserialize(object)?).await?
+        }
+    };
+    Ok(kept)
+}

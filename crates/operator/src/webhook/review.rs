@@ -1,0 +1,70 @@
+//! Answering the API server about one new pod.
+
+use std::time::Duration;
+
+use k8s_openapi::ByteString;
+use kube::api::ObjectMeta;
+use pgkeel_inject::{Injection, Subject, inject};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::Webhook;
+use crate::owners::Chain;
+
+/// A label that changed on an owner just now can be missed. The pod is then reported, and replaced.
+const OWNERS_MAX_AGE: Duration = Duration::from_secs(5);
+/// Within the API server's own wait, so that the refusal carries our reason.
+const OWNERS_LIMIT: Duration = Duration::from_secs(8);
+
+pub async fn review(webhook: &Webhook, asked: &Value) -> Value {
+    let request = &asked["request"];
+    let namespace = request["namespace"].as_str().unwrap_or_default();
+    let mut response = match admit(webhook, namespace, &request["object"]).await {
+        Ok(Some(Injection { patch, notes, .. })) if !patch.is_empty() => json!({
+            "allowed": true,
+            "patchType": "JSONPatch",
+            "patch": ByteString(json!(patch).to_string().into_bytes()),
+            "warnings": notes.iter().map(|note| format!("pgkeel: {}", note.message)).collect::<Vec<_>>(),
+        }),
+        Ok(_) => json!({"allowed": true}),
+        Err(message) => json!({"allowed": false, "status": {"code": 403, "message": message}}),
+    };
+    response["uid"] = request["uid"].clone();
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
+
+async fn admit(
+    webhook: &Webhook,
+    namespace: &str,
+    pod: &Value,
+) -> Result<Option<Injection>, String> {
+    let entries = webhook.rules.within(namespace);
+    if entries.is_empty() {
+        return Ok(None);
+    }
+    let metadata = ObjectMeta::deserialize(&pod["metadata"]);
+    let metadata = metadata.map_err(|cause| format!("cannot read the pod's metadata: {cause}"))?;
+    let rules = || entries.iter().filter_map(|entry| entry.in_force());
+
+    let mut chain = Chain::default();
+    if rules().any(|rule| rule.selection.is_by_owner()) {
+        let references = metadata.owner_references.unwrap_or_default();
+        let walk =
+            timeout(OWNERS_LIMIT, webhook.owners.chain(namespace, &references, OWNERS_MAX_AGE));
+        let walked = walk
+            .await
+            .map_err(|late| late.to_string())
+            .and_then(|it| it.map_err(|cause| cause.to_string()));
+        chain = walked.map_err(|cause| {
+            format!("cannot tell whether the pod needs a proxy, since its owners cannot be read ({cause}); try again")
+        })?;
+    }
+    let subject = Subject {
+        name: metadata.name.as_deref().unwrap_or_default(),
+        labels: &metadata.labels.unwrap_or_default(),
+        owners: &chain.owners,
+    };
+    let matching: Vec<_> = rules().filter(|rule| rule.selection.matches(&subject)).collect();
+    inject(pod, &matching, &webhook.platform).map(Some).map_err(|conflict| conflict.message)
+}

@@ -1,0 +1,148 @@
+//! Reading manifests as people keep them.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+const MOST_BYTES: usize = 16 << 20;
+const DEEPEST: usize = 64;
+/// With each alias expanded.
+const MOST_NODES: usize = 2_000_000;
+
+/// One Kubernetes object, and where it begins.
+pub struct Manifest {
+    pub object: Value,
+    pub place: Place,
+}
+
+#[derive(Clone)]
+pub struct Place {
+    file: String,
+    line: u64,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// Only the lines on which a list's items begin.
+#[derive(Deserialize)]
+struct ItemLines {
+    items: Option<Vec<Spanned<IgnoredAny>>>,
+}
+
+/// The objects in a YAML or JSON file, or in standard input for `-`, with lists opened.
+pub fn read(path: &Path) -> Result<Vec<Manifest>> {
+    let is_stdin = path == Path::new("-");
+    let file = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
+    let mut bytes = Vec::new();
+    let mut load = |from: &mut dyn Read| from.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let loaded = if is_stdin {
+        load(&mut std::io::stdin())
+    } else {
+        File::open(path).and_then(|mut it| load(&mut it))
+    };
+    loaded.with_context(|| format!("cannot read {file}"))?;
+    ensure!(bytes.len() <= MOST_BYTES, "{file}: larger than the limit of 16 MiB; split it");
+
+    // UTF-16 too, if a byte-order mark says so.
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+    if is_garbled {
+        let line =
+            text.lines().position(|it| it.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
+        bail!("{file}:{line}: this is not UTF-8; save the file as UTF-8");
+    }
+    parse(&file, &text)
+}
+
+fn parse(file: &str, text: &str) -> Result<Vec<Manifest>> {
+    let place = |line| Place { file: file.to_owned(), line };
+    let documents: Vec<Spanned<Value>> = documents(text).map_err(|cause| explain(place, &cause))?;
+    let mut item_lines = None;
+    let mut manifests = Vec::new();
+    for (at, document) in documents.into_iter().enumerate() {
+        let (mut object, line) = (document.value, document.referenced.line());
+        if !is_list(&object) {
+            add(&mut manifests, object, place(line))?;
+            continue;
+        }
+        let all = item_lines
+            .get_or_insert_with(|| self::documents::<ItemLines>(text).unwrap_or_default());
+        let lines = all.get(at).and_then(|it| it.items.as_deref()).unwrap_or_default();
+        for (at, item) in items(&mut object).into_iter().enumerate() {
+            add(
+                &mut manifests,
+                item,
+                place(lines.get(at).map_or(line, |it| it.referenced.line())),
+            )?;
+        }
+    }
+    Ok(manifests)
+}
+
+/// As kubectl reads YAML: `0644` is octal, `yes` is true, and merge keys work.
+fn documents<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: DEEPEST,
+            max_nodes: MOST_NODES,
+            max_events: 2 * MOST_NODES,
+            max_documents: MOST_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+        legacy_octal_numbers: true,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_multiple_with_options(text, options)
+}
+
+fn explain(place: impl Fn(u64) -> Place, cause: &serde_saphyr::Error) -> anyhow::Error {
+    let place = place(cause.location().map_or(1, |it| it.line()));
+    let said = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    match ["limit", "budget", "too large", "too complex"].iter().any(|it| said.contains(it)) {
+        true => anyhow!(
+            "{place}: {said}; the limits are {DEEPEST} levels of nesting, and {MOST_NODES} values with aliases expanded"
+        ),
+        false => anyhow!("{place}: {said}"),
+    }
+}
+
+fn is_list(object: &Value) -> bool {
+    object["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+        && (object["items"].is_array() || object["kind"] == "List")
+}
+
+/// The API server leaves `kind` out of the items of a list such as `PodList`.
+fn items(list: &mut Value) -> Vec<Value> {
+    let kind =
+        list["kind"].as_str().and_then(|it| it.strip_suffix("List")).unwrap_or_default().to_owned();
+    let mut items = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+    for item in
+        items.iter_mut().filter(|it| it.is_object() && it["kind"].is_null() && !kind.is_empty())
+    {
+        (item["apiVersion"], item["kind"]) = (list["apiVersion"].clone(), kind.as_str().into());
+    }
+    items
+}
+
+fn add(manifests: &mut Vec<Manifest>, mut object: Value, place: Place) -> Result<()> {
+    if is_list(&object) {
+        return items(&mut object).into_iter().try_for_each(|it| add(manifests, it, place.clone()));
+    }
+    if object.is_null() || object.as_object().is_some_and(|it| it.is_empty()) {
+        return Ok(());
+    }
+    let is_object = object["apiVersion"].is_string() && object["kind"].is_string();
+    ensure!(is_object, "{place}: this is no Kubernetes object; give it an apiVersion and a kind");
+    manifests.push(Manifest { object, place });
+    Ok(())
+}
