@@ -1,7 +1,7 @@
 //! A namespace of the lab, with a cluster named `shop` in it.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{PoisonError, RwLock};
@@ -21,7 +21,7 @@ pub const POSTGRES: &str = "kubelab.invalid/postgres:17";
 pub const NEWER_POSTGRES: &str = "kubelab.invalid/postgres:17.1";
 pub const OPERATOR: &str = "kubelab.invalid/pgkeel:1";
 /// The lab's own address, where the API server and the tests are.
-const HOST: [u8; 4] = [10, 77, 0, 1];
+pub const HOST: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 
 static LAB: RwLock<()> = RwLock::new(());
 

@@ -5,6 +5,7 @@ mod database;
 mod dev;
 pub mod lab;
 mod ledger;
+pub mod s3;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -66,7 +66,7 @@ impl Lab {
             run(&mut kubelab("install"))?;
             run(&mut kubelab("up"))?;
             let postgres = tools::dir().join("postgres-root");
-            if !postgres.exists() {
+            if !postgres.join("usr/bin/pgbackrest").exists() {
                 run(command(root().join("lab/postgres-root"), "").arg(&postgres))?;
             }
             // The stand-ins ride in the same image, so that the nodes unpack only one large one.
@@ -106,7 +106,8 @@ impl Lab {
         outer
             .arg(inner.get_program())
             .args(inner.get_args())
-            .env("KUBELAB", root().join("lab/kubelab"));
+            .env("KUBELAB", root().join("lab/kubelab"))
+            .env("PGKEEL_MINIO", tools::minio()?);
         for (name, value) in inner.get_envs() {
             match value {
                 Some(value) => outer.env(name, value),

@@ -54,6 +54,14 @@ pub fn program(name: &str) -> Result<Command> {
     Ok(command(find().with_context(|| format!("{name} is still missing"))?, ""))
 }
 
+pub fn minio() -> Result<PathBuf> {
+    let own = dir().join("minio-server");
+    if !own.exists() {
+        conda("minio-server", &own)?;
+    }
+    Ok(own.join("bin/minio"))
+}
+
 fn packaged_postgres(major: u32) -> Option<PathBuf> {
     let on_path = on_path("postgres").filter(|postgres| {
         let version = Command::new(postgres).arg("--version").output();

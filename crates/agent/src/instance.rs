@@ -1,14 +1,14 @@
 //! What the agent's tasks share.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use pgkeel_bundle::Bundle;
 use pgkeel_election::{
-    Address, Data, Lsn, Name, Notes, Position, Postgres, Primary, Record, Route, decode_versioned,
+    Address, ArchiveNotes, Data, Lsn, Name, Notes, Position, Postgres, Primary, Record, Route,
 };
 use pgkeel_postgres::config::{Intent, Parameters};
 use pgkeel_postgres::postmaster::Postmaster;
@@ -19,6 +19,7 @@ use pgkeel_store::{Store, Stored};
 use tokio::sync::{Mutex, watch};
 
 use crate::Options;
+use crate::archive::Archiver;
 use crate::clock::Clock;
 use crate::volume::Volume;
 
@@ -29,6 +30,7 @@ pub struct Instance {
     pub store: Store,
     pub volume: Volume,
     pub clock: Clock,
+    pub archiver: Archiver,
     pub route: watch::Sender<Option<Route>>,
     /// Held from writing Postgres's files until it has read them.
     pub configuring: Mutex<()>,
@@ -49,6 +51,7 @@ pub struct State {
     /// What the running Postgres has made of the bundle. The problem is filled in from `problems`.
     pub notes: Notes,
     pub problems: BTreeMap<Trouble, String>,
+    pub archive_notes: BTreeMap<String, ArchiveNotes>,
     pub leaving: bool,
     pub calm: bool,
 
@@ -65,6 +68,8 @@ pub struct State {
     pub postmaster: Option<Postmaster>,
     /// Counts the beginnings and ends of steps. A sample that straddles one is thrown away.
     pub generation: u64,
+    /// Counts the WAL segments that Postgres has asked about. Each calls for a prompt sample.
+    pub segments_ended: u64,
     /// Steps and starts that failed since Postgres last did its job.
     pub failures: u32,
     /// The data was rewound, and Postgres has not yet shown that it can start on it.
@@ -114,7 +119,7 @@ impl State {
 impl Instance {
     /// Takes the volume, ends whatever an earlier agent left running, and reads what it saved.
     pub async fn open(options: Options) -> Result<Self> {
-        let bundle = read_bundle(&options.bundle)?;
+        let bundle = Bundle::read(&options.bundle)?;
         let programs = Programs::find(options.pg_bin.as_deref());
         let major = programs.as_ref().map(|it| it.major).map_err(|cause| format!("{cause:#}"));
         let volume = Volume::open(&options.volume, &bundle.settings.cluster, major)?;
@@ -132,6 +137,7 @@ impl Instance {
             proven_parameters: volume.parameters()?,
             notes: Notes::default(),
             problems: BTreeMap::new(),
+            archive_notes: BTreeMap::new(),
             leaving: false,
             calm: false,
             stored: None,
@@ -145,6 +151,7 @@ impl Instance {
             postgres: Postgres::Stopped { clean: volume.was_shut_down() },
             postmaster: None,
             generation: 0,
+            segments_ended: 0,
             failures: 0,
             unproven_rewind: false,
             received: None,
@@ -159,6 +166,7 @@ impl Instance {
             store: options.store,
             volume,
             clock: Clock::start(),
+            archiver: Archiver::default(),
             route: watch::Sender::new(None),
             configuring: Mutex::default(),
             changing_data: Arc::default(),
@@ -259,13 +267,4 @@ impl Instance {
         })
         .await
     }
-}
-
-pub fn read_bundle(file: &Path) -> Result<Bundle> {
-    let read = || {
-        let bundle: Bundle = decode_versioned(&std::fs::read_to_string(file)?)?;
-        ensure!(!bundle.settings.detect_after().is_zero(), "detectAfter is zero");
-        Ok(bundle)
-    };
-    read().with_context(|| format!("cannot read {}", file.display()))
 }

@@ -3,12 +3,14 @@
 //! ```text
 //! observe/* ──> instance::State ──> steer (Elector::decide) ──> steps/*, the record, the volume
 //!                     │
-//!                     └──> serve (probes, status, route feed), service (`-rw`), settings, upkeep
+//!                     └──> serve (probes, status, route feed), service (`-rw`), settings, upkeep,
+//!                          archive
 //! ```
 //!
 //! Nothing that touches the volume runs on the deciding thread, so a stalled disk cannot stop a
 //! primary from yielding.
 
+mod archive;
 mod clock;
 mod instance;
 mod observe;
@@ -30,10 +32,11 @@ use pgkeel_postgres::process::reap_orphans;
 use pgkeel_store::Store;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use archive::release::{COMMAND as ARCHIVE_COMMAND, ask as await_archived};
 use instance::Instance;
+pub use pgkeel_postgres::DATA_DIR;
 pub use serve::InstanceStatus;
 pub use service::{PrimaryService, primary_selector};
-pub use volume::DATA_DIR;
 
 /// Where an agent finds things.
 pub struct Options {
@@ -57,6 +60,11 @@ pub async fn run(mut options: Options) -> Result<()> {
     let instance = Arc::new(Instance::open(options).await?);
     let listener = serve::bind(&instance).await?;
 
+    tokio::spawn(archive::release::answer(
+        instance.clone(),
+        archive::release::bind(&instance.run)?,
+    ));
+    tokio::spawn(archive::run(instance.clone()));
     tokio::spawn(signals.handle(instance.clone()));
     tokio::spawn(serve::serve(instance.clone(), listener));
     tokio::spawn(observe::record::watch(instance.clone()));

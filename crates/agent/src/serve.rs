@@ -1,13 +1,16 @@
-//! The agent's HTTPS port: probes for the kubelet, status for people, the route feed for proxies.
+//! The agent's HTTPS port: probes for the kubelet, status for people, the route feed for proxies,
+//! and pgBackRest for Jobs.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
-use hyper::{Response, StatusCode};
+use hyper::body::{Frame, Incoming};
+use hyper::{Method, Request, Response, StatusCode};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use pgkeel_backup::agents::{ARCHIVE_PATH, has_token};
+use pgkeel_backup::tunnel;
 use pgkeel_election::{Lsn, Name, Postgres};
 use pgkeel_link::{Reply, ServerConfig, listen_everywhere, reply, serve_https};
 use serde::{Deserialize, Serialize};
@@ -15,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use crate::archive;
 use crate::instance::{Instance, State};
 
 const MAX_CONNECTIONS: u64 = 8192;
@@ -68,7 +72,7 @@ pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
         if let Some((_, tls)) = &tls {
             let instance = instance.clone();
             let served = serve_https(stream, tls.clone(), REQUEST_LIMIT, move |request| {
-                answer(instance.clone(), request.uri().path().to_owned())
+                answer(instance.clone(), request)
             });
             tokio::spawn(async move { (served.await, place) });
         }
@@ -82,16 +86,32 @@ fn most_descriptors() -> u64 {
     setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
 }
 
-async fn answer(instance: Arc<Instance>, path: String) -> Reply {
-    match path.as_str() {
+async fn answer(instance: Arc<Instance>, request: Request<Incoming>) -> Reply {
+    let is_post = request.method() == Method::POST;
+    match request.uri().path() {
+        tunnel::PATH | ARCHIVE_PATH if is_post && !has_token(&request, &instance.bundle()) => {
+            reply(StatusCode::FORBIDDEN, "this takes the cluster's token\n")
+        }
+        tunnel::PATH if is_post => tunnel::accept(request, &instance.run),
+        ARCHIVE_PATH => archive_status(&instance, is_post).await,
         // Never about Postgres: a restart would only begin a long recovery or clone again.
         "/livez" => reply(StatusCode::OK, "alive\n"),
         "/readyz" if instance.read(takes_clients) => reply(StatusCode::OK, "ready\n"),
         "/readyz" => reply(StatusCode::SERVICE_UNAVAILABLE, "Postgres takes no clients\n"),
         "/status" => reply(StatusCode::OK, json_line(&status(&instance).await)),
         "/route" => feed(&instance),
-        _ => reply(StatusCode::NOT_FOUND, "try /livez, /readyz, /status or /route\n"),
+        _ => reply(StatusCode::NOT_FOUND, "try /livez, /readyz, /status, /route or /archive\n"),
     }
+}
+
+async fn archive_status(instance: &Instance, switches: bool) -> Reply {
+    if !archive::is_in_office(instance) {
+        return reply(StatusCode::CONFLICT, "this is not a primary that archives\n");
+    }
+    if switches && let Err(cause) = archive::switch(instance, true).await {
+        return reply(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}\n"));
+    }
+    reply(StatusCode::OK, json_line(&*instance.archiver.archive.borrow()))
 }
 
 fn takes_clients(state: &State) -> bool {

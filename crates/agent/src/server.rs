@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
+use pgkeel_backup::own_command;
 use pgkeel_election::{Notes, Postgres, Shutdown};
 use pgkeel_postgres::config::{Config, Intent};
 use pgkeel_postgres::control::standby_minimums;
 use pgkeel_postgres::postmaster::{self, Postmaster, StartAs};
 use tokio::time::{sleep, timeout};
 
+use crate::archive::release;
 use crate::instance::{Instance, State, Trouble};
 
 /// For the postmaster to answer on its socket. It does so before any recovery.
@@ -84,9 +86,19 @@ impl Instance {
 
     pub fn write_config(&self) -> Result<()> {
         let major = self.runner()?.programs.major;
+        let archive_command =
+            &(own_command(&[release::COMMAND, &self.run.display().to_string()])? + " %f");
         self.read(|State { bundle, parameters, intent, .. }| {
-            Config { instance: &self.name, major, run: &self.run, bundle, parameters, intent }
-                .write()
+            Config {
+                instance: &self.name,
+                major,
+                run: &self.run,
+                bundle,
+                parameters,
+                intent,
+                archive_command,
+            }
+            .write()
         })
     }
 

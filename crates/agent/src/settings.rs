@@ -12,7 +12,7 @@ use pgkeel_postgres::control::standby_minimums;
 use pgkeel_postgres::session::Session;
 use tokio::time::sleep;
 
-use crate::instance::{Instance, Trouble, read_bundle};
+use crate::instance::{Instance, Trouble};
 
 const BUNDLE_EVERY: Duration = Duration::from_millis(500);
 
@@ -24,7 +24,7 @@ pub async fn follow_bundle(instance: Arc<Instance>) {
         if std::mem::replace(&mut seen, stamp()) == seen {
             continue;
         }
-        match read_bundle(&instance.bundle_file) {
+        match Bundle::read(&instance.bundle_file) {
             Ok(bundle) if bundle != *instance.bundle() => instance.adopt(Arc::new(bundle)).await,
             Ok(_) => {}
             Err(cause) => tracing::warn!("keeping the old settings: {cause:#}"),

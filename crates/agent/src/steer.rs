@@ -73,7 +73,11 @@ fn decide(instance: &Instance, state: &State, elector: &mut Elector, busy: Optio
         primary_heard_at: state.primary_heard_at,
         busy,
         leaving: state.leaving,
-        notes: &Notes { problem: state.problems.values().next().cloned(), ..state.notes.clone() },
+        notes: &Notes {
+            problem: state.problems.values().next().cloned(),
+            archive: state.archive_notes.clone(),
+            ..state.notes.clone()
+        },
         entropy: pgkeel_link::random_u64(),
     })
 }

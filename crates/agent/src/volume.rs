@@ -3,6 +3,7 @@
 //! ```text
 //! pgdata/                  the data directory
 //! incoming/                data in the making, or on its way out
+//! restored/                what a restore has left for a new cluster to begin with
 //! set-aside/<time>-<what>/ what could not be proved to exist elsewhere; only a person deletes it
 //! pgkeel/data.json         whose the data is, and whether it may vote
 //! pgkeel/record.json       the last record seen
@@ -14,15 +15,15 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use pgkeel_backup::job::RESTORED_DIR;
 use pgkeel_election::{Data, FormatError, OldData, Record, decode_versioned, encode_versioned};
+use pgkeel_postgres::DATA_DIR;
 use pgkeel_postgres::config::Parameters;
 use pgkeel_postgres::control::{Control, major_version};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// The data directory, below the mount point.
-pub const DATA_DIR: &str = "pgdata";
 const OWN_DIR: &str = "pgkeel";
 const MARKER: &str = "data.json";
 const RECORD: &str = "record.json";
@@ -140,6 +141,23 @@ impl Volume {
     pub fn install(&self, data: Data) -> Result<()> {
         self.mark_as(&self.incoming(), data)?;
         fs::rename(self.incoming(), self.data()).context("cannot put the new data in place")?;
+        Ok(File::open(&self.root)?.sync_all()?)
+    }
+
+    /// Begins a cluster with the data that a restore has left, or has left for an earlier try at that.
+    pub fn adopt_restored(&self, data: Data) -> Result<()> {
+        let restored = self.root.join(RESTORED_DIR);
+        if !restored.exists() {
+            let is_there = matches!(self.inspect()?, Data::Whole { .. });
+            ensure!(
+                is_there,
+                "the restored data is gone; delete the PostgresCluster and apply it again"
+            );
+            return self.mark(data);
+        }
+        self.clear(OldData::SetAside)?;
+        self.mark_as(&restored, data)?;
+        fs::rename(restored, self.data()).context("cannot put the restored data in place")?;
         Ok(File::open(&self.root)?.sync_all()?)
     }
 

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterStatus, Grant, Window};
+use crate::{Backups, ClusterStatus, Grant, Phase, Restore, Window};
 
 /// A PostgreSQL primary and its standbys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -68,6 +68,14 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub access: Vec<Grant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backups: Option<Backups>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
+    /// For the ServiceAccount <cluster>-pgkeel, which instances and Jobs run as. This is how most
+    /// platforms give a pod an identity.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub service_account_annotations: BTreeMap<String, String>,
 }
 
 /// Each instance's volume.
@@ -124,17 +132,18 @@ pub struct Role {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub secret_name: Option<String>,
+    /// A Secret of your own to take the password from. Default: one is generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_secret_ref: Option<SecretKey>,
 }
 
-/// A Secret of your own to take the password from. Default: one is generated.
+/// One key of a Secret of your own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKey {
     /// The Secret's name, in the cluster's namespace.
-    #[schemars(length(min = 1, max = 253))]
+    #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9][-.a-z0-9]*$"))]
     pub name: String,
-    /// The key that holds the password.
+    /// The key.
     #[schemars(length(min = 1, max = 253))]
     pub key: String,
 }
@@ -215,6 +224,12 @@ impl ClusterSpec {
 }
 
 impl PostgresCluster {
+    /// Whether `spec.restore` has been dealt with, for good.
+    pub fn is_restored(&self) -> bool {
+        let restore = self.status.as_ref().and_then(|it| it.restore.as_ref());
+        restore.is_some_and(|it| it.skipped || it.run.phase == Phase::Completed)
+    }
+
     /// The durability in force. Scaling down never weakens it unasked.
     pub fn durability(&self) -> Durability {
         let was_required =

@@ -2,6 +2,8 @@
 
 mod access;
 mod access_status;
+mod backup;
+mod backups;
 pub mod cloud_sql;
 mod cluster;
 mod condition;
@@ -13,9 +15,11 @@ mod window;
 
 pub use access::*;
 pub use access_status::*;
+pub use backup::*;
+pub use backups::*;
 pub use cluster::*;
 pub use condition::{Conditions, Problem};
 pub use status::*;
 pub use units::{parse_bytes, parse_duration};
-pub use validation::{access_crd, cloud_sql_crd, crd};
+pub use validation::{access_crd, backup_crd, cloud_sql_crd, crd};
 pub use window::{Day, Window};

@@ -7,18 +7,30 @@ pub const ROLE_LABEL: &str = "pgkeel.io/role";
 pub const READS_LABEL: &str = "pgkeel.io/reads";
 /// On an access's Secret: the access's name.
 pub const ACCESS_LABEL: &str = "pgkeel.io/access";
+/// On a backup's Job and pod: the `PostgresBackup`'s name.
+pub const BACKUP_LABEL: &str = "pgkeel.io/backup";
+/// On every Job and its pod: the cluster's name. Only instances carry [`CLUSTER_LABEL`].
+pub const JOB_LABEL: &str = "pgkeel.io/job-of";
+/// On the pod that serves a volume repository.
+pub const REPOSITORY_LABEL: &str = "pgkeel.io/repository";
+/// On a scheduled `PostgresBackup`: which schedule, and in an annotation, for what time.
+pub const SCHEDULE_LABEL: &str = "pgkeel.io/schedule";
+pub const SCHEDULED_FOR: &str = "pgkeel.io/scheduled-for";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "pgkeel");
 
 /// A hash of what the operator meant by an object. On a pod, of all that is worth a restart.
 pub const INTENT: &str = "pgkeel.io/intent";
 /// On a pod: the operator image that its agent was asked to come from.
 pub const AGENT_IMAGE: &str = "pgkeel.io/agent-image";
+/// On a pod: the image that was asked for, before any webhook.
+pub const IMAGE: &str = "pgkeel.io/image";
 /// On a pod: `pgkeel restart` has asked for it to be replaced.
 pub const RESTART: &str = "pgkeel.io/restart";
 /// On a pod: changing it makes the kubelet refresh the bundle now, not within a minute.
 pub const BUNDLE_REVISION: &str = "pgkeel.io/bundle-revision";
 
 pub const CONTAINER: &str = "postgres";
+pub const JOB_CONTAINER: &str = "backup";
 pub const POSTGRES_PORT: u16 = 5432;
 pub const AGENT_PORT: u16 = 8008;
 
@@ -55,4 +67,21 @@ pub fn volume(instance: &str) -> String {
 /// An access's container, its volume and its Secret.
 pub fn sidecar(access: &str) -> String {
     format!("pgkeel-{access}")
+}
+
+/// A volume repository's claim, and its server's Deployment and Service.
+pub fn repository(cluster: &str, repository: &str) -> String {
+    shortened(&format!("{cluster}-repo-{repository}"), 63)
+}
+
+/// `name`, or if that is too long, its beginning and a hash.
+pub fn shortened(name: &str, longest: usize) -> String {
+    match name.len() <= longest {
+        true => name.to_owned(),
+        false => format!(
+            "{}-{}",
+            &name[..name.floor_char_boundary(longest - 9)],
+            &pgkeel_link::digest(name)[..8]
+        ),
+    }
 }

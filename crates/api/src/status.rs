@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Durability;
+use crate::{BackupsStatus, Durability, RestoreStatus};
 
 /// The cluster takes writes.
 pub const AVAILABLE: &str = "Available";
@@ -19,6 +19,7 @@ pub struct ClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Available: the cluster takes writes. Ready: every instance is streaming and up to date.
+    /// BackupsHealthy: archiving works, and no backup has failed or is overdue.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -56,6 +57,10 @@ pub struct ClusterStatus {
     /// The certificate of the cluster's CA, for clients that verify the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_certificate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backups: Option<BackupsStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreStatus>,
 }
 
 /// One instance.

@@ -8,7 +8,7 @@ use pgkeel_election::{Address, Name};
 use pgkeel_link::{Authority, Identity, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::REPLICATOR;
+use crate::{REPLICATOR, REPOSITORY_HOST};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +17,9 @@ pub struct Certificates {
     /// One for each instance, so that a stale address cannot lead a standby to the wrong one.
     pub servers: BTreeMap<Name, Identity>,
     pub replicator: Identity,
+    /// For the servers of volume repositories.
+    #[serde(default)]
+    pub repository: Option<Identity>,
     /// A digest of the authority and the host names.
     issued_for: String,
     renew_at: Timestamp,
@@ -35,7 +38,9 @@ impl Certificates {
             |address: &Address| [std::slice::from_ref(&address.host), shared_hosts].concat();
         let all_hosts: Vec<_> = addresses.values().flat_map(hosts_of).collect();
         let issued_for = digest(&format!("{} {}", authority.certificate(), all_hosts.join(" ")));
-        if let Some(fit) = current.filter(|it| it.issued_for == issued_for && now < it.renew_at) {
+        if let Some(fit) = current.filter(|it| {
+            it.issued_for == issued_for && it.repository.is_some() && now < it.renew_at
+        }) {
             return Ok(fit.clone());
         }
         let mut servers = BTreeMap::new();
@@ -46,6 +51,7 @@ impl Certificates {
             authority: authority.certificate().to_owned(),
             servers,
             replicator: authority.issue_client(REPLICATOR, now)?,
+            repository: Some(authority.issue_server(&[REPOSITORY_HOST.into()], now)?),
             issued_for,
             renew_at: now + Authority::RENEW_AFTER,
         })

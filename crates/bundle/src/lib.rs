@@ -3,18 +3,24 @@
 //! The operator puts the file in a Secret, and `dev up` in a folder. Either way an agent can read it
 //! while the API server is away.
 
+mod backups;
 mod certificates;
 pub mod parameters;
 mod pass;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::{Context, Result, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use pgkeel_election::{Address, Durability, Name, Names, Wanted, encode_versioned};
+use pgkeel_election::{
+    Address, Durability, Name, Names, Wanted, decode_versioned, encode_versioned,
+};
 use pgkeel_link::{Secret, digest};
 use serde::{Deserialize, Serialize};
 
+pub use backups::{Agents, Backups, REPOSITORY_HOST, Repository, RepositoryVolume, Source};
 pub use certificates::Certificates;
 pub use pass::{Credential, LOGIN_PREFIX, Login, PASS_FILE, PASSWORD_KEY, Pass};
 
@@ -59,6 +65,14 @@ pub struct Settings {
     /// One for each access that is granted.
     #[serde(default)]
     pub logins: Vec<Login>,
+    #[serde(default)]
+    pub backups: Option<Backups>,
+    /// The cluster's first data comes from a restore, and never from `initdb`.
+    #[serde(default)]
+    pub is_restored: bool,
+    /// Only until that restore has ended.
+    #[serde(default)]
+    pub restore: Option<Source>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +92,15 @@ impl Bundle {
         let unnamed = Self { revision: String::new(), settings, certificates };
         // The private keys go into the digest, so it gives no hold for guessing a password.
         Self { revision: digest(&encode_versioned(&unnamed)), ..unnamed }
+    }
+
+    pub fn read(file: &Path) -> Result<Self> {
+        let read = || {
+            let bundle: Self = decode_versioned(&std::fs::read_to_string(file)?)?;
+            ensure!(!bundle.settings.detect_after().is_zero(), "detectAfter is zero");
+            Ok(bundle)
+        };
+        read().with_context(|| format!("cannot read {}", file.display()))
     }
 }
 

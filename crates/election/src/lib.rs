@@ -7,6 +7,7 @@
 //! The agent and the simulator both run that loop. Instances share one [`Record`], changed only by
 //! compare-and-swap. `docs/failover.md` gives the guarantees and the argument for them.
 
+mod archive;
 mod decide;
 mod document;
 mod health;
@@ -20,6 +21,7 @@ mod request;
 mod roll_call;
 mod route;
 
+pub use archive::{ArchiveNotes, Backup};
 pub use decide::Elector;
 pub use document::{Document, FORMAT, FormatError, decode_versioned, encode_versioned};
 pub use health::{Health, health};

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, History, Id, Lsn, Name, Names, Position, Quorum, SyncRule, Unknown};
+use crate::{
+    ArchiveNotes, Change, History, Id, Lsn, Name, Names, Position, Quorum, SyncRule, Unknown,
+};
 
 /// How many claims the record remembers, to tell a later version of itself from a rival one.
 pub(crate) const CLAIMS_KEPT: usize = 32;
@@ -113,6 +115,9 @@ pub struct Notes {
     pub lowers_limit: bool,
     /// Postgres's major version.
     pub major: Option<u32>,
+    /// On a primary, by repository.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub archive: BTreeMap<String, ArchiveNotes>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

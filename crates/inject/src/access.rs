@@ -73,11 +73,9 @@ pub fn sidecar(
             format!("--name={name}"), format!("--pass={MOUNT}/{PASS_FILE}"),
             format!("--port={port}"), format!("--shutdown-delay={delay}s"),
         ],
-        // A mesh would send any other probe through its own proxy, which may start after us.
-        "startupProbe": {
-            "exec": {"command": ["/pgkeel", "await", format!("--port={port}")]},
-            "periodSeconds": 1, "timeoutSeconds": 35, "failureThreshold": 3,
-        },
+        // The next container starts when this returns. A mesh would send an HTTP probe through its
+        // own proxy, which may start after us, and any probe would wait for the kubelet's next tick.
+        "lifecycle": {"postStart": {"exec": {"command": ["/pgkeel", "await", format!("--port={port}")]}}},
         "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
         "securityContext": pod.security_context(),
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http_body_util::Empty;
 use hyper::body::Incoming;
-use hyper::{Method, Response};
+use hyper::http::request::Builder;
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -65,30 +66,38 @@ pub async fn get(
     path: &str,
     tls: Arc<ClientConfig>,
 ) -> Result<Incoming> {
-    let response = request(secure(stream, host, tls).await?, Method::GET, "agent", path).await?;
+    let response = call(stream, host, tls, Request::get(path)).await?;
     ensure!(response.status().is_success(), "{path} answered {}", response.status());
     Ok(response.into_body())
+}
+
+/// Sends a request with no body to the server that should be `host`.
+pub async fn call(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    host: &str,
+    tls: Arc<ClientConfig>,
+    request: Builder,
+) -> Result<Response<Incoming>> {
+    send(secure(stream, host, tls).await?, request).await
 }
 
 /// Calls another container of this pod, and fails unless it answers with a success.
 pub async fn call_neighbour(method: &str, port: u16, path: &str) -> Result<()> {
     let stream = tcp((Ipv4Addr::LOCALHOST, port)).await?;
-    let status = request(stream, method.parse()?, "localhost", path).await?.status();
+    let status = send(stream, Request::builder().method(method).uri(path)).await?.status();
     ensure!(status.is_success(), "it answered {status}");
     Ok(())
 }
 
-async fn request(
+async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    method: Method,
-    host: &str,
-    path: &str,
+    request: Builder,
 ) -> Result<Response<Incoming>> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let request = hyper::Request::builder().method(method).uri(path).header("host", host);
-    Ok(sender.send_request(request.body(Empty::<Bytes>::new())?).await?)
+    tokio::spawn(connection.with_upgrades());
+    let request = request.header("host", "localhost").body(Empty::<Bytes>::new())?;
+    Ok(sender.send_request(request).await?)
 }
 
 async fn secure<S: AsyncRead + AsyncWrite + Unpin>(

@@ -8,7 +8,7 @@ mod serve;
 mod tls;
 
 pub use authority::{Authority, Identity};
-pub use dial::{Greeting, SSL_REQUEST, call_neighbour, get, greet_postgres, tcp, tune};
+pub use dial::{Greeting, SSL_REQUEST, call, call_neighbour, get, greet_postgres, tcp, tune};
 pub use rustls::{ClientConfig, ServerConfig};
 pub use secret::{Secret, digest, random_bytes, random_u64};
 pub use serve::{Reply, listen_everywhere, reply, serve_https};

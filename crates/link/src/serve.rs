@@ -45,7 +45,7 @@ pub async fn serve_https<F: Future<Output = Reply>>(
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(idle_limit).max_buf_size(16 << 10);
-    Ok(http.serve_connection(TokioIo::new(stream), service).await?)
+    Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?)
 }
 
 pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {

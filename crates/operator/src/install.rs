@@ -33,7 +33,8 @@ pub fn manifests(install: &Install) -> Vec<Value> {
             "verbs": ["get", "patch"],
         },
     ]);
-    let mut all = vec![namespace, pgkeel_api::crd(), pgkeel_api::access_crd()];
+    let mut all =
+        vec![namespace, pgkeel_api::crd(), pgkeel_api::access_crd(), pgkeel_api::backup_crd()];
     all.extend(install.serves_cloud_sql.then(pgkeel_api::cloud_sql_crd));
     all.push(account);
     all.extend(role_and_binding("ClusterRole", None, cluster_rules(install)));
@@ -56,7 +57,7 @@ fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
-/// It can delete nothing but pods, and can list no Secrets.
+/// It can delete no volume and no Secret, and can list no Secrets.
 fn cluster_rules(install: &Install) -> Value {
     let (apply, watch_and_apply) =
         (&["get", "create", "patch"], &["get", "list", "watch", "create", "patch"]);
@@ -67,7 +68,15 @@ fn cluster_rules(install: &Install) -> Value {
         rule("pgkeel.io", &["postgresclusters"], &["get", "list", "watch"]),
         // A patch sets its finalizer.
         rule("pgkeel.io", &["postgresaccesses"], &["list", "watch", "patch"]),
-        rule("pgkeel.io", &["postgresclusters/status", "postgresaccesses/status"], &["patch"]),
+        rule(
+            "pgkeel.io",
+            &["postgresclusters/status", "postgresaccesses/status", "postgresbackups/status"],
+            &["patch"],
+        ),
+        rule("pgkeel.io", &["postgresbackups"], &["list", "watch", "create", "delete"]),
+        rule("batch", &["jobs"], &["list", "create", "patch", "delete"]),
+        rule("apps", &["deployments"], apply),
+        rule("", &["pods/log"], &["get"]),
         registration,
         rule("apps", &["statefulsets"], watch_and_apply),
         rule("coordination.k8s.io", &["leases"], watch_and_apply),
@@ -78,7 +87,7 @@ fn cluster_rules(install: &Install) -> Value {
         // It creates a pod only in a dry run.
         rule("", &["pods"], &["get", "list", "watch", "create", "patch", "delete"]),
         rule("", &["pods/eviction"], &["create"]),
-        rule("", &["persistentvolumeclaims"], &["get", "patch"]),
+        rule("", &["persistentvolumeclaims"], apply),
         rule("", &["namespaces"], &["get"]),
         rule("", &["nodes"], &["list", "watch"]),
         rule("", &["events"], &["list"]),
@@ -136,13 +145,13 @@ fn role_and_binding(kind: &str, namespace: Option<&str>, rules: Value) -> [Value
     ]
 }
 
-/// Lets whoever can view or edit a namespace do the same with its clusters and accesses.
+/// Lets whoever can view or edit a namespace do the same with its clusters, accesses and backups.
 fn user_roles() -> [Value; 2] {
     let role = |level: &str, verbs: &[&str]| {
         json!({
             "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole",
             "metadata": {"name": format!("pgkeel-{level}"), "labels": {format!("{RBAC}/aggregate-to-{level}"): "true"}},
-            "rules": [rule("pgkeel.io", &["postgresclusters", "postgresclusters/scale", "postgresaccesses"], verbs)],
+            "rules": [rule("pgkeel.io", &["postgresclusters", "postgresclusters/scale", "postgresaccesses", "postgresbackups"], verbs)],
         })
     };
     [

@@ -2,6 +2,7 @@
 //! never on the path of a failover or a query.
 
 mod access;
+pub mod backup;
 pub mod cluster;
 mod events;
 mod install;

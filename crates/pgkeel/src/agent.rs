@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use nix::unistd::{AccessFlags, Gid, Uid, access};
 use pgkeel_agent::{Options, PrimaryService};
 use pgkeel_store::{FileStore, LeaseStore, Store};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{cli, dev};
 
@@ -58,6 +59,21 @@ impl Detour {
             it.len() <= LONGEST_RUN_DIR && !it.contains(['$', '"', '`', '\\', '\n'])
         });
         if reachable && plain { self.direct } else { self.through_proc }
+    }
+}
+
+pub async fn serve_repository(bundle: PathBuf, scratch: PathBuf) -> Result<()> {
+    let (mut terminate, mut child) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::child())?);
+    let reap = async {
+        while child.recv().await.is_some() {
+            pgkeel_postgres::process::reap_orphans();
+        }
+    };
+    tokio::select! {
+        served = pgkeel_backup::server::serve(bundle, scratch, pgkeel_api::names::AGENT_PORT) => served,
+        _ = terminate.recv() => Ok(()),
+        () = reap => Ok(()),
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use pgkeel_api::BackupType;
 use pgkeel_election::Durability;
 use tracing::Level;
 
@@ -31,6 +32,12 @@ pub enum Command {
     Failover(Failover),
     /// Replace a cluster's pods one by one, with a switchover, applying whatever waits
     Restart(Restart),
+    /// Take a backup now
+    Backup(Backup),
+    /// List a cluster's backups, and the moments that can be restored
+    Backups(Backups),
+    /// Make a new cluster from a cluster's backups
+    Restore(Restore),
     /// Print the manifests that install the operator, for `kubectl apply --server-side -f -`
     Install(Install),
     /// Print the pods and workloads in some files as the webhook would change them
@@ -53,6 +60,26 @@ pub enum Command {
     /// Copy this program into a pod; an instance's init container
     #[command(hide = true)]
     CopyAgent { into: PathBuf },
+    /// Back up, restore or verify; the entrypoint of a Job
+    #[command(hide = true)]
+    Job,
+    /// Serve a volume repository
+    #[command(hide = true)]
+    Repository {
+        #[arg(long)]
+        bundle: PathBuf,
+        #[arg(long)]
+        scratch: PathBuf,
+    },
+    /// Postgres's archive_command
+    #[command(hide = true, name = pgkeel_agent::ARCHIVE_COMMAND)]
+    AwaitArchived { run: PathBuf, file: String },
+    /// Postgres's restore_command
+    #[command(hide = true)]
+    FetchWal { config: PathBuf, newest: String, name: String, into: String },
+    /// What pgBackRest takes for ssh
+    #[command(skip)]
+    Tunnel { bundle: PathBuf, arguments: Vec<String> },
 }
 
 #[derive(Subcommand)]
@@ -167,6 +194,61 @@ pub struct Restart {
 }
 
 #[derive(Args)]
+pub struct Backup {
+    #[command(flatten)]
+    pub target: Target,
+    /// Full, Differential or Incremental
+    #[arg(long = "type", value_name = "TYPE", default_value = "Full", value_parser = parse_backup_type)]
+    pub kind: BackupType,
+    /// [default: the cluster's first]
+    #[arg(long, value_name = "NAME")]
+    pub repository: Option<String>,
+    /// The PostgresBackup's name [default: the cluster's, and five letters]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Return at once, and not when the backup has ended
+    #[arg(long)]
+    pub no_wait: bool,
+    #[arg(short, long, default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Backups {
+    #[command(flatten)]
+    pub target: Target,
+    #[arg(short, long, default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    #[command(flatten)]
+    pub target: Target,
+    /// The new cluster's name. It gets the same spec, with repositories of its own
+    #[arg(long = "as", value_name = "NEW")]
+    pub new: String,
+    /// The moment to restore, with its zone, such as "2026-01-02 03:04:05+01:00" [default: the latest]
+    #[arg(long, group = "until", value_parser = pgkeel_api::parse_time)]
+    pub time: Option<jiff::Timestamp>,
+    /// The WAL position to restore
+    #[arg(long, group = "until")]
+    pub lsn: Option<pgkeel_election::Lsn>,
+    /// The backup to restore as it ended, by its label or name
+    #[arg(long, group = "until")]
+    pub backup: Option<String>,
+    /// [default: the cluster's first]
+    #[arg(long, value_name = "NAME")]
+    pub repository: Option<String>,
+    /// Print the new cluster's manifest, and make nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Return at once, and not when the new cluster is ready
+    #[arg(long)]
+    pub no_wait: bool,
+}
+
+#[derive(Args)]
 pub struct Install {
     /// The operator's image, which holds this program as /pgkeel
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -258,6 +340,18 @@ pub struct Agent {
 }
 
 impl Cli {
+    /// pgBackRest runs this program with the arguments that it would give to ssh.
+    pub fn read() -> Self {
+        let arguments: Vec<_> =
+            std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
+        match std::env::var_os(pgkeel_backup::tunnel::BUNDLE_VARIABLE) {
+            Some(bundle) if arguments.first().is_some_and(|it| it == "-o") => {
+                Self { command: Command::Tunnel { bundle: bundle.into(), arguments }, log: None }
+            }
+            _ => Self::parse(),
+        }
+    }
+
     /// Servers log what they do. For the other commands, a library's log would only be noise.
     pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
         let is_server = matches!(
@@ -266,6 +360,9 @@ impl Cli {
                 | Command::Operator(_)
                 | Command::Proxy(_)
                 | Command::Steward(_)
+                | Command::Job
+                | Command::Repository { .. }
+                | Command::FetchWal { .. }
                 | Command::Dev(DevCommand::Proxy(_))
         );
         self.log.or(is_server.then_some(Level::INFO)).into()
@@ -279,6 +376,16 @@ fn parse_durability(text: &str) -> Result<Durability, &'static str> {
         "async" => Ok(Durability::Async),
         _ => Err("choose Required, Preferred or Async"),
     }
+}
+
+fn parse_backup_type(text: &str) -> Result<BackupType, &'static str> {
+    let is_it = |kind: &BackupType| {
+        [format!("{kind:?}").as_str(), kind.short()].iter().any(|it| it.eq_ignore_ascii_case(text))
+    };
+    [BackupType::Full, BackupType::Differential, BackupType::Incremental]
+        .into_iter()
+        .find(is_it)
+        .ok_or("choose Full, Differential or Incremental")
 }
 
 fn parse_time(text: &str) -> Result<Duration, &'static str> {

@@ -1,6 +1,7 @@
 //! The `pgkeel` binary: every role and every command.
 
 mod agent;
+mod backup;
 mod cli;
 mod cluster;
 mod dev;
@@ -14,27 +15,23 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use tokio::runtime::Builder;
 
 use cli::{Cli, Command, DevCommand};
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::read();
     let colour = std::io::stderr().is_terminal();
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(colour);
     log.with_target(false).with_max_level(cli.log_level()).init();
 
-    match run(cli.command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(cause) => {
-            writeln!(std::io::stderr(), "pgkeel: {}", in_one_line(&cause)).ok();
-            ExitCode::FAILURE
-        }
-    }
+    run(cli.command).unwrap_or_else(|cause| {
+        note(format_args!("pgkeel: {}", in_one_line(&cause)));
+        ExitCode::FAILURE
+    })
 }
 
-fn run(command: Command) -> Result<()> {
+fn run(command: Command) -> Result<ExitCode> {
     // One thread keeps an agent or a sidecar small. The webhook must not wait for a reconciler.
     let mut runtime = match command {
         Command::Operator(_) => Builder::new_multi_thread(),
@@ -42,7 +39,24 @@ fn run(command: Command) -> Result<()> {
     };
     let runtime = runtime.worker_threads(2).enable_all().build()?;
     let done = runtime.block_on(async {
-        match command {
+        let done = match command {
+            Command::Backup(options) => backup::backup(options).await,
+            Command::Backups(options) => backup::backups(options).await,
+            Command::Restore(options) => backup::restore(options).await,
+            Command::Job => pgkeel_backup::job::run().await,
+            Command::Repository { bundle, scratch } => {
+                agent::serve_repository(bundle, scratch).await
+            }
+            Command::Tunnel { bundle, arguments } => {
+                pgkeel_backup::tunnel::call(&bundle, &arguments).await
+            }
+            // Postgres tells their exit codes apart.
+            Command::AwaitArchived { run, file } => {
+                return Ok(pgkeel_agent::await_archived(&run, &file).await);
+            }
+            Command::FetchWal { config, newest, name, into } => {
+                return Ok(pgkeel_backup::job::fetch_wal(&config, &newest, &name, &into).await);
+            }
             Command::Dev(DevCommand::Up(options)) => dev::up(options).await,
             Command::Dev(DevCommand::Proxy(options)) => dev::proxy(options).await,
             Command::Status(options) => status::status(options).await,
@@ -59,7 +73,8 @@ fn run(command: Command) -> Result<()> {
             Command::Steward(options) => sidecar::steward(options).await,
             Command::Agent(options) => agent::run(options).await,
             Command::CopyAgent { into } => agent::copy_into(&into),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     });
     // A thread may be stuck on a stalled volume.
     runtime.shutdown_background();
@@ -92,6 +107,11 @@ fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
+/// A line for a person, which leaves standard output to programs.
+fn note(text: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "{text}").ok();
+}
+
 fn warn(text: impl std::fmt::Display) {
-    writeln!(std::io::stderr(), "pgkeel: warning: {text}").ok();
+    note(format_args!("pgkeel: warning: {text}"));
 }

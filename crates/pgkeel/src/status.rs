@@ -58,6 +58,9 @@ fn render(view: &View) -> String {
     facts.extend(view.url.iter().map(|url| vec!["URL".into(), url.clone()]));
     let asked = view.instances.iter().find_map(|it| it.kubernetes.as_ref());
     facts.extend(asked.map(|details| vec!["Image".into(), details.image.clone()]));
+    facts.extend(
+        view.repositories.iter().map(|it| vec!["Backups".into(), crate::backup::summary(it)]),
+    );
     lines.extend(table(&facts));
     lines.push(String::new());
 
@@ -90,7 +93,7 @@ fn row(instance: &InstanceView) -> Vec<String> {
     row
 }
 
-fn table(rows: &[Vec<String>]) -> Vec<String> {
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|it| it.chars().count()).max()
     };
@@ -104,7 +107,7 @@ fn table(rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn bytes(count: u64) -> String {
+pub fn bytes(count: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
     match units.into_iter().find(|(shift, _)| count >> shift > 0) {
         Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / f64::from(1 << shift)),

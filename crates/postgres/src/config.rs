@@ -69,6 +69,8 @@ pub struct Config<'a> {
     /// The user's parameters, as last checked.
     pub parameters: &'a Parameters,
     pub intent: &'a Intent,
+    /// It succeeds once a WAL file may be recycled.
+    pub archive_command: &'a str,
 }
 
 impl Config<'_> {
@@ -130,6 +132,9 @@ impl Config<'_> {
         set("ssl_cert_file", &path("server.pem"));
         set("ssl_key_file", &path("server.pem"));
         set("synchronous_standby_names", &standby_names(self.intent.rule.as_ref()));
+        // Standbys too keep their WAL until it is archived, since any of them may have to push it.
+        set("archive_mode", if settings.backups.is_some() { "always" } else { "off" });
+        set("archive_command", self.archive_command);
         if self.major >= 17 {
             set("allow_alter_system", "off");
         }
@@ -270,7 +275,7 @@ pub fn asked_limit(parameters: &Parameters, name: &str) -> Option<u64> {
     asked.map_or(Some(default), |(_, value)| value.trim().parse().ok())
 }
 
-fn lines(parameters: &Parameters) -> String {
+pub(crate) fn lines(parameters: &Parameters) -> String {
     let quote = |value: &str| {
         let one_line = value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
         one_line.replace('\'', "''").replace('\0', "")
@@ -278,13 +283,13 @@ fn lines(parameters: &Parameters) -> String {
     parameters.iter().map(|(name, value)| format!("{name} = '{}'\n", quote(value))).collect()
 }
 
-fn make_private_dir(dir: &Path) -> Result<()> {
+pub fn make_private_dir(dir: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     made.and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(0o700)))
         .with_context(|| format!("cannot create {}", dir.display()))
 }
 
-fn replace(dir: &Path, name: &str, text: &str) -> Result<()> {
+pub(crate) fn replace(dir: &Path, name: &str, text: &str) -> Result<()> {
     let (path, draft) = (dir.join(name), dir.join(format!("{name}.draft")));
     let is_private = fs::metadata(&path).is_ok_and(|it| it.permissions().mode() & 0o077 == 0);
     if is_private && fs::read_to_string(&path).is_ok_and(|old| old == text) {

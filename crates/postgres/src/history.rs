@@ -18,11 +18,15 @@ pub fn read(data: &Path, timeline: u32) -> Result<History> {
     }
     let path = path(data, timeline);
     let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(parse(&String::from_utf8_lossy(&text)))
+}
+
+pub fn parse(text: &str) -> History {
     let fork = |line: &str| {
         let mut fields = line.split_whitespace();
         Some(Fork { timeline: fields.next()?.parse().ok()?, lsn: fields.next()?.parse().ok()? })
     };
-    Ok(History(String::from_utf8_lossy(&text).lines().filter_map(fork).collect()))
+    History(text.lines().filter_map(fork).collect())
 }
 
 /// The timelines after `timeline` that have a history file, oldest first.

@@ -11,7 +11,11 @@ pub mod postmaster;
 pub mod process;
 pub mod programs;
 pub mod provision;
+pub mod recovery;
 pub mod session;
 pub mod slots;
 pub mod source;
 pub mod wal;
+
+/// The data directory, below the mount point.
+pub const DATA_DIR: &str = "pgdata";

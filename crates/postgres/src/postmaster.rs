@@ -149,7 +149,8 @@ fn relay_log(log: PipeReader) -> Option<String> {
 
 fn complaint_in(line: &str) -> Option<String> {
     // What clients are told while the server starts or stops explains nothing.
-    const ROUTINE: [&str; 5] = [
+    const ROUTINE: [&str; 6] = [
+        "archive command",
         "the database system is",
         "terminating ",
         "could not connect",

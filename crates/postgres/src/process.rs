@@ -30,6 +30,17 @@ fn awaited() -> MutexGuard<'static, BTreeSet<Pid>> {
     AWAITED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A command that no `PG` variable of the user's can redirect, and no Ctrl-C reaches directly.
+pub fn clean_command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PG")) {
+        command.env_remove(name);
+    }
+    command.env("LC_ALL", "C").env_remove("LANGUAGE");
+    command.current_dir("/").process_group(0).stdin(Stdio::null());
+    command
+}
+
 /// Runs Postgres's programs for one volume.
 #[derive(Clone, Debug)]
 pub struct Runner {
@@ -47,15 +58,9 @@ impl Runner {
         Ok(Self { programs, volume })
     }
 
-    /// A command that no `PG` variable of the user's can redirect, and no Ctrl-C reaches directly.
     pub(crate) fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.programs.dir.join(program));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PG"))
-        {
-            command.env_remove(name);
-        }
-        command.env(VOLUME_VARIABLE, &self.volume).env("LC_ALL", "C").env_remove("LANGUAGE");
-        command.current_dir("/").process_group(0).stdin(Stdio::null());
+        let mut command = clean_command(self.programs.dir.join(program));
+        command.env(VOLUME_VARIABLE, &self.volume);
         command
     }
 
@@ -161,9 +166,9 @@ pub fn reap_orphans() {
 }
 
 /// A child process that [`reap_orphans`] knows to leave alone.
-pub(crate) struct Child {
+pub struct Child {
     pub pid: Pid,
-    inner: tokio::process::Child,
+    pub inner: tokio::process::Child,
 }
 
 impl Child {
@@ -222,7 +227,8 @@ async fn goes_idle(pid: Pid) {
     }
 }
 
-async fn tail(stream: Option<impl AsyncRead + Unpin>) -> String {
+/// The end of what a program prints.
+pub async fn tail(stream: Option<impl AsyncRead + Unpin>) -> String {
     let Some(mut stream) = stream else { return String::new() };
     let mut kept = Vec::with_capacity(4096);
     while stream.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {

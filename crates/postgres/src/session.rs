@@ -20,7 +20,7 @@ const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
 
 /// Overrides whatever the user's parameters say: these sessions must not wait for standbys, time
 /// out, fill the log, or log a password's verifier.
-pub(crate) const OPTIONS: &str = "-c synchronous_commit=local -c search_path=pg_catalog \
+pub const OPTIONS: &str = "-c synchronous_commit=local -c search_path=pg_catalog \
     -c statement_timeout=0 -c idle_session_timeout=0 -c default_transaction_read_only=off \
     -c default_transaction_isolation=read\\ committed";
 const QUIET: &str = "-c log_statement=none -c log_min_error_statement=panic -c log_duration=off \
@@ -56,8 +56,12 @@ pub struct Sender {
 
 impl Session {
     pub async fn open(run: &Path, port: u16) -> Result<Self> {
+        Self::open_database(run, port, "postgres").await
+    }
+
+    pub(crate) async fn open_database(run: &Path, port: u16, database: &str) -> Result<Self> {
         let mut config = tokio_postgres::Config::new();
-        config.host_path(run).port(port).user(SUPERUSER).dbname("postgres");
+        config.host_path(run).port(port).user(SUPERUSER).dbname(database);
         config.application_name("pgkeel_agent").options(format!("{OPTIONS} {QUIET}"));
         let (client, connection) = in_time(QUERY_LIMIT, config.connect(NoTls)).await?;
         Ok(Self::new(client, connection))
@@ -144,6 +148,21 @@ impl Session {
             WHERE backend_type = 'client backend' \
             AND NOT (client_addr IS NULL AND application_name = 'pgkeel_agent')";
         self.rows(sql).await.map(drop)
+    }
+
+    /// Text that changes whenever a transaction that wrote has ended.
+    pub async fn snapshot(&self) -> Result<String> {
+        Ok(self.row("SELECT pg_current_snapshot()::text").await?.try_get(0)?)
+    }
+
+    /// Writes a commit record, with its time.
+    pub async fn commit_nothing(&self) -> Result<()> {
+        self.rows("SELECT pg_current_xact_id()::text").await.map(drop)
+    }
+
+    /// Ends the current WAL segment, and returns where its last record ends.
+    pub async fn switch_wal(&self) -> Result<Lsn> {
+        lsn(&self.row("SELECT pg_switch_wal()").await?, 0)
     }
 
     pub async fn checkpoint(&self) -> Result<()> {

@@ -90,7 +90,7 @@ fn segments(data: &Path) -> Result<impl Iterator<Item = PathBuf>> {
     Ok(entries.flatten().map(|entry| entry.path()).filter(is_segment))
 }
 
-fn segment_size(data: &Path) -> Result<u64> {
+pub fn segment_size(data: &Path) -> Result<u64> {
     let sizes = segments(data)?.filter_map(|path| Some(fs::metadata(path).ok()?.len()));
     Ok(sizes.max().filter(|size| size.is_power_of_two() && *size >= 1 << 20).ok_or(Damaged)?)
 }

@@ -1,12 +1,14 @@
 //! The operator and its clusters on a real Kubernetes. Run by `cargo xtask test lab`.
 
 mod access;
+mod backups;
 mod bad_input;
 mod cluster;
 mod controls;
 mod failover;
 mod meshes;
 mod owners;
+mod restores;
 mod sidecars;
 mod updates;
 mod webhook;

@@ -28,7 +28,9 @@ struct Sampler {
 }
 
 pub async fn watch(instance: Arc<Instance>) {
-    let activity = |state: &State| (state.generation, state.known.as_ref().map(|it| it.serial));
+    let activity = |state: &State| {
+        (state.generation, state.known.as_ref().map(|it| it.serial), state.segments_ended)
+    };
     let mut sampler = Sampler::default();
     let (mut seen, mut moved_at) = (instance.read(activity), Duration::ZERO);
     loop {

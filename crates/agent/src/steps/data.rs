@@ -12,12 +12,16 @@ use pgkeel_postgres::session::{NoFreeSlot, Sample, Session};
 use pgkeel_postgres::{copy, history, wal};
 use tokio::time::{sleep, timeout};
 
+use super::from_backup;
 use crate::instance::Instance;
 
 /// For the primary's agent to see that somebody rewinds, and to checkpoint.
 const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
 
 pub async fn initialize(instance: &Arc<Instance>, id: Id) -> Result<()> {
+    if instance.bundle().settings.is_restored {
+        return instance.change_data(move |volume| volume.adopt_restored(Data::Whole { id })).await;
+    }
     instance.change_data(|volume| volume.clear(OldData::SetAside)).await?;
     copy::initialize(instance.runner()?, &instance.volume.incoming()).await?;
     instance.change_data(move |volume| volume.install(Data::Whole { id })).await
@@ -32,11 +36,22 @@ pub async fn clone(instance: &Arc<Instance>, from: &Upstream, id: Id, old: OldDa
     }
     instance.change_data(move |volume| volume.clear(old)).await?;
     instance.write_config()?;
-    let (address, into) = (instance.address_of(&from.name)?, instance.volume.incoming());
-    copy::clone(instance.runner()?, &instance.run, &address, &instance.name, &into).await?;
-
     let (timeline, source) = (from.timeline, from.claim);
     instance.update(|state| state.unproven_rewind = false);
+    match from_backup::clone(instance, from).await {
+        Ok(true) => {
+            return instance
+                .change_data(move |volume| volume.install(Data::Joining { id, source }))
+                .await;
+        }
+        Ok(false) => {}
+        Err(cause) => {
+            tracing::warn!("cloning the primary, and not a backup: {cause:#}");
+            instance.change_data(move |volume| volume.clear(old)).await?;
+        }
+    }
+    let (address, into) = (instance.address_of(&from.name)?, instance.volume.incoming());
+    copy::clone(instance.runner()?, &instance.run, &address, &instance.name, &into).await?;
     instance
         .change_data(move |volume| {
             let copied = Control::read(&volume.incoming())?.checkpoint.timeline;

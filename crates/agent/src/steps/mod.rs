@@ -1,6 +1,7 @@
 //! Carrying out the elector's steps.
 
 mod data;
+mod from_backup;
 mod primary;
 mod standby;
 

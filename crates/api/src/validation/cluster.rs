@@ -7,7 +7,9 @@ use super::{Rule, between, condition, definition, rule};
 use crate::PostgresCluster;
 use crate::names::LONGEST_NAME;
 
-const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')";
+pub(super) const TIME_ZONE: &str =
+    "self.matches('^[A-Z][^:]*$') && self != 'Local' && timestamp(0).getHours(self) >= 0";
+pub(super) const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')";
 pub(super) const RESERVED_ROLE: &str = "^(postgres|public|none|pg_.*|pgkeel.*)$";
 pub(super) const NAME_FITS: &str = r"size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')";
 
@@ -30,7 +32,15 @@ fn columns() -> Value {
 }
 
 fn rules() -> Vec<Rule> {
-    [name_rules(), size_and_time_rules(), parameter_rules(), role_rules(), pod_rules()].concat()
+    [
+        name_rules(),
+        size_and_time_rules(),
+        parameter_rules(),
+        role_rules(),
+        pod_rules(),
+        super::backups::rules(),
+    ]
+    .concat()
 }
 
 fn name_rules() -> Vec<Rule> {
@@ -120,7 +130,7 @@ fn size_and_time_rules() -> Vec<Rule> {
         ),
         rule(
             "spec.updates.windows.*.timeZone",
-            "self.matches('^[A-Z][^:]*$') && self != 'Local' && timestamp(0).getHours(self) >= 0",
+            TIME_ZONE,
             "give an IANA time zone, such as Europe/Berlin",
         ),
     ]
@@ -134,7 +144,7 @@ fn parameter_rules() -> Vec<Rule> {
             "messageExpression": format!("'%s cannot be set: {why}'.format([{refused}[0]])"),
             "message": format!("a parameter cannot be set: {why}"),
         });
-        ("spec.parameters", rule)
+        ("spec.parameters".to_owned(), rule)
     };
     let reserved = RESERVED.iter().map(|group| {
         forbid(format!("(?i)^({})$", group.names.join("|").replace('*', "[^.]*")), group.instead)

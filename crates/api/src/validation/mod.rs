@@ -1,6 +1,7 @@
 //! The CRDs, with the rules by which the API server refuses a wrong spec.
 
 mod access;
+mod backups;
 mod cloud_sql;
 mod cluster;
 
@@ -8,6 +9,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use access::access_crd;
+pub use backups::backup_crd;
 pub use cloud_sql::cloud_sql_crd;
 pub use cluster::crd;
 pub(crate) use cluster::pod_template;
@@ -16,10 +18,10 @@ const DURATION: &str =
     r"self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]+)?s|[0-9]+ms)?$') && self != ''";
 
 /// A field's path, with `*` for a list's items, and what must hold there.
-type Rule = (&'static str, Value);
+type Rule = (String, Value);
 
-fn rule(path: &'static str, holds: impl Into<String>, message: impl Into<String>) -> Rule {
-    (path, json!({"rule": holds.into(), "message": message.into()}))
+fn rule(path: &str, holds: impl Into<String>, message: impl Into<String>) -> Rule {
+    (path.to_owned(), json!({"rule": holds.into(), "message": message.into()}))
 }
 
 fn between(low: &str, high: &str) -> String {
@@ -85,7 +87,7 @@ mod tests {
     #[test]
     fn every_field_has_a_description_and_every_rule_a_field() {
         // A rule whose path is wrong makes a field of its own, which has no description.
-        for crd in [crd(), access_crd(), cloud_sql_crd()] {
+        for crd in [crd(), access_crd(), backup_crd(), cloud_sql_crd()] {
             let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             assert_eq!(undescribed("", schema), Vec::<String>::new());
         }

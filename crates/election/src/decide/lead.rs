@@ -171,7 +171,10 @@ fn show_progress(turn: &mut Turn, memory: &mut Memory, progress: Lsn) {
 fn record_fork(turn: &mut Turn, vitals: &Vitals) {
     let claim = &turn.record.claim;
     turn.report.activity = Activity::Promoting;
-    if vitals.timeline == claim.timeline {
+    // A founder's data may have been restored, and then goes on from its source's timelines.
+    if vitals.timeline == claim.timeline || !turn.record.served {
+        turn.next.claim.timeline = vitals.timeline;
+        turn.next.last_timeline = turn.record.last_timeline.max(vitals.timeline);
         turn.next.claim.history = Some(vitals.history.recent());
         turn.next.system_id = Some(vitals.system_id.to_string());
     } else {

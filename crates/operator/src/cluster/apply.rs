@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource, ResourceExt};
-use pgkeel_api::{AVAILABLE, ClusterStatus, PostgresCluster, READY};
+use pgkeel_api::{AVAILABLE, BACKUPS_HEALTHY, ClusterStatus, PostgresCluster, READY};
 use pgkeel_election::{Id, request_restart, request_switchover};
 use pgkeel_store::{LeaseStore, Store};
 use serde_json::json;
@@ -19,12 +19,18 @@ use crate::objects::{applied, is_race, narrow, refused};
 /// Carries out the plan. What the API server refuses becomes the plan's problem.
 pub async fn apply(client: &Client, seen: &Seen, plan: &mut Plan) {
     let (namespace, narrow) = (seen.namespace(), narrow());
+    // First, since only the old bundle knows of them.
+    for name in &plan.servers_to_stop {
+        let none = Patch::Merge(json!({"spec": {"replicas": 0}}));
+        Kind::Deployment.api(client, namespace).patch(name, &narrow, &none).await.ok();
+    }
     for ((kind, name), object) in &plan.objects {
         let applied =
             kind.api(client, namespace).patch(name, &applied(), &Patch::Apply(object)).await;
         if let Err(cause) = applied {
             // Later objects depend on earlier ones: no pod should start without its Secret.
             plan.problem = Some(refused(format!("apply {kind:?} {name}"), cause));
+            plan.is_cut_short = true;
             break;
         }
     }
@@ -128,14 +134,49 @@ pub async fn publish(
         .condition(READY)
         .filter(|it| old.condition(READY).map(|it| &it.reason) != Some(&it.reason))
     {
-        let routine =
-            ["Healthy", "Starting", "Updating", "Resizing", "Reconfiguring", super::roll::PENDING];
+        let routine = [
+            "Healthy",
+            "Starting",
+            "Restoring",
+            "Updating",
+            "Resizing",
+            "Reconfiguring",
+            super::roll::PENDING,
+        ];
         let is_first_start = old.postgres_version.is_none() && ready.reason == "WaitingForStandbys";
         let lost_writes = is_true(&old, AVAILABLE) && !is_true(status, AVAILABLE);
         let is_routine =
             (routine.contains(&ready.reason.as_str()) || is_first_start) && !lost_writes;
         let kind = if is_routine { EventType::Normal } else { EventType::Warning };
         tell(client, &cluster.object_ref(&()), kind, &ready.reason, &ready.message).await;
+    }
+    let was = old.condition(BACKUPS_HEALTHY).map(|it| &it.reason);
+    if let Some(backups) = status
+        .condition(BACKUPS_HEALTHY)
+        .filter(|it| it.status != "True" && was.is_some_and(|was| *was != it.reason))
+    {
+        tell(
+            client,
+            &cluster.object_ref(&()),
+            EventType::Warning,
+            &backups.reason,
+            &backups.message,
+        )
+        .await;
+    }
+    if let Some(restore) = status
+        .restore
+        .as_ref()
+        .filter(|it| it.skipped && old.restore.as_ref().is_none_or(|old| !old.skipped))
+    {
+        tell(
+            client,
+            &cluster.object_ref(&()),
+            EventType::Warning,
+            "RestoreSkipped",
+            &restore.run.message,
+        )
+        .await;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ mod pods;
 mod roll;
 mod status;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,22 +23,28 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::core::{DeserializeGuard, PartialObjectMeta};
-use kube::runtime::controller::{Action, Config};
+use kube::runtime::controller::{self, Action, Config};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, Client, ResourceExt};
-use pgkeel_api::PostgresCluster;
-use pgkeel_api::names::{CLUSTER_LABEL, MANAGED_BY};
+use pgkeel_api::names::{CLUSTER_LABEL, JOB_LABEL, MANAGED_BY};
+use pgkeel_api::{PostgresBackup, PostgresCluster};
 use pgkeel_election::Names;
 use tokio::sync::watch;
 
-use crate::Operator;
 use crate::rules::{Change, Rules};
-pub(crate) use build::{Kind, addresses, read_authority};
+use crate::{Operator, backup};
+pub(crate) use build::{
+    Kind, addresses, claim_spec, instances_with_volumes, pod, read_authority, source,
+};
+pub(crate) use observe::{Seen, latest_refusal};
+pub(crate) use pods::why_stuck;
 pub use pods::{Instance, list_instances};
 
 /// The reasons for not being ready that come from the operator, and not from the record.
-pub const OWN_REASONS: [&str; 10] = [
+pub const OWN_REASONS: [&str; 12] = [
+    "Restoring",
+    "RestoreFailed",
     "ServiceStale",
     "InvalidSpec",
     "NameTaken",
@@ -92,19 +98,40 @@ pub(crate) async fn run(client: Client, operator: Operator, rules: Rules) {
                 watcher::Config::default().labels(CLUSTER_LABEL),
                 cluster_of::<Pod>,
             )
+            .watches(
+                Api::all(client.clone()),
+                watcher::Config::default().labels(JOB_LABEL),
+                cluster_of::<Pod>,
+            )
+            .watches(Api::all(client.clone()), watcher::Config::default(), cluster_to_back_up)
             .reconcile_all_on(cordon_changes)
             .reconcile_on(access_changes)
             .run(reconcile_in_time, retry, context)
-            .for_each(async |outcome| _ = outcome.map_err(|cause| tracing::debug!("{cause}")));
+            .for_each(async |outcome| match outcome {
+                Err(controller::Error::ObjectNotFound(gone)) => {
+                    let told = backup::report_orphans(
+                        &client,
+                        gone.namespace.as_deref().unwrap_or_default(),
+                        &gone.name,
+                    );
+                    tokio::time::timeout(RESYNC_UNTIL_READY, told).await.ok();
+                }
+                outcome => _ = outcome.map_err(|cause| tracing::debug!("{cause}")),
+            });
     tokio::select! {
         () = controller => {}
-        () = crate::nodes::watch_cordons(client, cordons) => {}
+        () = crate::nodes::watch_cordons(client.clone(), cordons) => {}
     }
 }
 
 fn cluster_of<K>(child: PartialObjectMeta<K>) -> Option<ObjectRef<Watched>> {
-    let name = child.metadata.labels.as_ref()?.get(CLUSTER_LABEL)?;
+    let labels = child.metadata.labels.as_ref()?;
+    let name = labels.get(CLUSTER_LABEL).or(labels.get(JOB_LABEL))?;
     Some(ObjectRef::new(name).within(child.metadata.namespace.as_ref()?))
+}
+
+fn cluster_to_back_up(backup: PostgresBackup) -> Option<ObjectRef<Watched>> {
+    Some(ObjectRef::new(&backup.spec.cluster.name).within(backup.metadata.namespace.as_ref()?))
 }
 
 async fn reconcile_in_time(watched: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
@@ -124,13 +151,28 @@ async fn reconcile(context: &Context, namespace: &str, name: &str) -> anyhow::Re
     let mut plan = plan::plan(&seen, &context.operator, now);
     apply::apply(&context.client, &seen, &mut plan).await;
 
-    let status = status::status(&seen, &plan, &context.operator, now);
+    let jobs = backup::observe(&context.client, &seen).await?;
+    // A Job must not start before the bundle that it mounts is written.
+    let bundle = plan.bundle.as_ref().filter(|_| !plan.is_cut_short);
+    let (is_available, operator) = (plan.health.available, &context.operator);
+    let mut backups = backup::plan(&backup::Facts {
+        seen: &seen,
+        jobs: &jobs,
+        bundle,
+        is_available,
+        operator,
+        now,
+    });
+    backup::apply(&context.client, namespace, &mut backups).await?;
+
+    let status = status::status(&seen, &plan, &backups, operator, now);
     apply::publish(&context.client, &seen.cluster, &status).await?;
     let is_ready = status.condition(pgkeel_api::READY).is_some_and(|it| it.status == "True");
     let waits_for_a_person =
         status.condition(pgkeel_api::READY).is_some_and(|it| it.reason == roll::PENDING);
     let resync = if is_ready || waits_for_a_person { RESYNC } else { RESYNC_UNTIL_READY };
-    Ok(Action::requeue(plan.roll.window_opens_in.map_or(resync, |wait| wait.min(resync))))
+    let waits = [plan.roll.window_opens_in, backups.look_again_in];
+    Ok(Action::requeue(waits.into_iter().flatten().fold(resync, Duration::min)))
 }
 
 fn retry(watched: Arc<Watched>, error: &Error, _: Arc<Context>) -> Action {

@@ -52,6 +52,17 @@ impl Seen {
         self.stored.as_ref()?.document.record()
     }
 
+    /// The instances are made only once there is data for them.
+    pub fn awaits_restore(&self) -> bool {
+        let has_instances = self.object(Kind::StatefulSet, self.name()).is_some();
+        self.cluster.spec.restore.is_some() && !self.cluster.is_restored() && !has_instances
+    }
+
+    /// The image that the primary was started from, whatever the spec says by now.
+    pub fn primary_image(&self) -> Option<&String> {
+        Some(&self.instances.get(&self.record()?.claim.primary)?.asked_image)
+    }
+
     /// The instances whose agents run.
     pub fn present(&self) -> Names {
         self.instances.iter().filter(|(_, it)| it.has_agent).map(|(name, _)| name.clone()).collect()
@@ -122,13 +133,13 @@ pub async fn observe(
     }))
 }
 
-/// A StatefulSet says why it could not create a pod only in an event.
-async fn latest_refusal(client: &Client, namespace: &str, uid: &str) -> Result<Option<String>> {
+/// A StatefulSet or a Job says why it could not create a pod only in an event.
+pub async fn latest_refusal(client: &Client, namespace: &str, uid: &str) -> Result<Option<String>> {
     let params = ListParams::default()
         .fields(&format!("involvedObject.uid={uid},reason=FailedCreate"))
         .limit(100);
     let events = Api::<Event>::namespaced(client.clone(), namespace).list(&params).await;
-    let events = events.context("cannot list the StatefulSet's events")?;
+    let events = events.context("cannot list events")?;
     Ok(events
         .into_iter()
         .max_by_key(|event| event.last_timestamp.clone())

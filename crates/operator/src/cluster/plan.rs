@@ -25,6 +25,10 @@ pub struct Plan {
     pub health: Health,
     pub bundle: Option<Bundle>,
     pub problem: Option<Problem>,
+    /// The servers of repositories that have left the spec.
+    pub servers_to_stop: Vec<String>,
+    /// An object was refused, so those after it were not written.
+    pub is_cut_short: bool,
 }
 
 pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
@@ -49,6 +53,8 @@ pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
     roll.action = roll.action.filter(|_| is_taken_up && !has_writes);
     Plan {
         volumes_to_grow: build::volumes_to_grow(seen),
+        servers_to_stop: build::retired_servers(seen),
+        is_cut_short: false,
         pod_patches: pod_patches(seen, revision),
         problem: built
             .as_ref()

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use pgkeel_api::names::{AGENT_IMAGE, BUNDLE_REVISION, CLUSTER_LABEL, CONTAINER, INTENT, RESTART};
+use pgkeel_api::names::{
+    AGENT_IMAGE, BUNDLE_REVISION, CLUSTER_LABEL, CONTAINER, IMAGE, INTENT, RESTART,
+};
 use pgkeel_bundle::{MAX_INSTANCES, instance_names};
 use pgkeel_election::Name;
 
@@ -20,6 +22,7 @@ pub struct Instance {
     pub agent_image: String,
     pub bundle_revision: String,
     pub restart_requested: bool,
+    pub asked_image: String,
     /// As it is now, after any webhook.
     pub image: String,
     /// The agent runs, on a node that is heard from.
@@ -52,24 +55,22 @@ impl Instance {
         let (spec, status) =
             (pod.spec.clone().unwrap_or_default(), pod.status.clone().unwrap_or_default());
         let annotation = |key: &str| pod.annotations().get(key).cloned().unwrap_or_default();
+        let stuck = why_stuck(&status);
         let conditions = status.conditions.unwrap_or_default();
         let condition = |kind: &str| conditions.iter().find(|it| it.type_ == kind);
-        let containers = [status.init_container_statuses, status.container_statuses]
-            .map(Option::unwrap_or_default)
-            .concat();
-        let ours = containers.iter().find(|it| it.name == CONTAINER);
+        let ours = status.container_statuses.iter().flatten().find(|it| it.name == CONTAINER);
 
         let is_ready = condition("Ready").is_some_and(|it| it.status == "True");
         // When a node goes silent, only the pod's condition changes; its containers still look ready.
         let node_is_lost =
             !is_ready && condition("ContainersReady").is_some_and(|it| it.status == "True");
-        let unschedulable = condition("PodScheduled").filter(|it| it.status == "False");
         Self {
             uid: pod.uid().unwrap_or_default(),
             node: spec.node_name,
             labels: pod.labels().clone(),
             intent: annotation(INTENT),
             agent_image: annotation(AGENT_IMAGE),
+            asked_image: annotation(IMAGE),
             bundle_revision: annotation(BUNDLE_REVISION),
             restart_requested: pod.annotations().contains_key(RESTART),
             image: spec
@@ -83,9 +84,7 @@ impl Instance {
             has_started: ours.is_some_and(|it| it.container_id.is_some()),
             is_ready,
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
-            stuck: unschedulable
-                .and_then(|it| it.message.clone())
-                .or_else(|| containers.iter().find_map(why_stuck)),
+            stuck,
         }
     }
 
@@ -94,7 +93,19 @@ impl Instance {
     }
 }
 
-fn why_stuck(container: &ContainerStatus) -> Option<String> {
+/// Why a pod cannot start, in Kubernetes's words.
+pub fn why_stuck(pod: &PodStatus) -> Option<String> {
+    let unschedulable = pod
+        .conditions
+        .iter()
+        .flatten()
+        .find(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let mut containers =
+        pod.init_container_statuses.iter().chain(&pod.container_statuses).flatten();
+    unschedulable.and_then(|it| it.message.clone()).or_else(|| containers.find_map(why_waiting))
+}
+
+fn why_waiting(container: &ContainerStatus) -> Option<String> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let reason = waiting
         .reason

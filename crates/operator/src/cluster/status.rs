@@ -1,22 +1,35 @@
 //! The status that follows from what was seen and planned.
 
 use jiff::Timestamp;
-use pgkeel_api::{AVAILABLE, ClusterStatus, Conditions, InstanceStatus, READY, names, parse_bytes};
+use pgkeel_api::{
+    AVAILABLE, BACKUPS_HEALTHY, ClusterStatus, Conditions, InstanceStatus, READY, names,
+    parse_bytes,
+};
 use pgkeel_election::{Name, Record};
 
 use super::build::{Kind, volumes};
 use super::observe::Seen;
 use super::plan::Plan;
 use super::roll::PENDING;
-use crate::Operator;
+use crate::{Operator, backup};
 use pgkeel_api::Problem;
 
-pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> ClusterStatus {
+pub fn status(
+    seen: &Seen,
+    plan: &Plan,
+    backups: &backup::Plan,
+    operator: &Operator,
+    now: Timestamp,
+) -> ClusterStatus {
     let old = seen.cluster.status.clone().unwrap_or_default();
     let (record, generation) = (seen.record(), seen.cluster.metadata.generation);
     let primary = record.and_then(Record::primary);
     let conditions = Conditions { old: &old.conditions, generation, now };
-    let trouble = trouble(seen, plan);
+    let trouble = backups
+        .restoring
+        .clone()
+        .filter(|_| plan.problem.is_none())
+        .or_else(|| trouble(seen, plan));
     let healthy = Problem::new(plan.health.reason, &plan.health.message);
     let Problem { reason, message } = trouble.as_ref().unwrap_or(&healthy);
     let available = match primary.filter(|it| plan.health.available && is_routed(seen, it)) {
@@ -35,7 +48,12 @@ pub fn status(seen: &Seen, plan: &Plan, operator: &Operator, now: Timestamp) -> 
         record.zip(primary).and_then(|(record, primary)| record.report(primary)?.notes.major);
     ClusterStatus {
         observed_generation: generation,
-        conditions: vec![available, ready],
+        conditions: [available, ready]
+            .into_iter()
+            .chain(backups.health.as_ref().map(|it| conditions.of(BACKUPS_HEALTHY, it)))
+            .collect(),
+        backups: backups.status.clone(),
+        restore: backups.restore.clone(),
         primary: primary.cloned(),
         epoch: record.and_then(|record| record.epoch.try_into().ok()).or(old.epoch),
         durability: Some(seen.cluster.durability()),

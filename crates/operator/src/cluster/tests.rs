@@ -15,8 +15,12 @@ use super::pods::Instance;
 use super::roll::Action;
 use crate::Operator;
 
-fn plan_for(seen: &Seen) -> Plan {
-    plan(seen, &Operator { image: "pgkeel:1".into(), cluster_domain: None }, Timestamp::UNIX_EPOCH)
+pub fn operator() -> Operator {
+    Operator { image: "pgkeel:1".into(), cluster_domain: None }
+}
+
+pub fn plan_for(seen: &Seen) -> Plan {
+    plan(seen, &operator(), Timestamp::UNIX_EPOCH)
 }
 
 /// Applies a plan as the API server and the StatefulSet would. Nothing may be left to write.
@@ -42,7 +46,7 @@ fn pod<'a>(seen: &'a mut Seen, name: &str) -> &'a mut Instance {
 }
 
 /// A healthy cluster of three whose primary is `shop-0`, each on the node of its own name.
-fn healthy() -> Seen {
+pub fn healthy() -> Seen {
     let cluster = json!({
         "apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster",
         "metadata": {"name": "shop", "namespace": "db", "uid": "1"},

@@ -25,7 +25,7 @@ pub async fn view(folder: &Folder) -> Result<View> {
     let asks = settings.addresses.iter().filter(|(name, _)| pids.contains_key(*name)).map(
         async |(name, address)| {
             let connect = async { Ok(pgkeel_link::tcp((HOST, address.agent_port)).await?) };
-            Some((name.clone(), ask_agent(connect, HOST, tls.clone()).await?))
+            Some((name.clone(), ask_agent(connect, HOST, "/status", tls.clone()).await?))
         },
     );
     let live: std::collections::BTreeMap<_, _> =

@@ -8,8 +8,9 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
-use pgkeel_agent::{InstanceStatus, primary_selector};
+use pgkeel_agent::primary_selector;
 use pgkeel_api::{PostgresCluster, READY, names};
+use pgkeel_backup::agents::{ARCHIVE_PATH, Archive};
 use pgkeel_bundle::instance_names;
 use pgkeel_election::{Document, Names, health};
 use pgkeel_operator::cluster::{Instance, list_instances};
@@ -101,7 +102,7 @@ impl Remote {
         };
         let (present, running) = (names_of(|pod| pod.has_agent), names_of(|pod| pod.is_running()));
         let asks = present.iter().map(async |name| {
-            Some((name.clone(), self.ask(name, status.ca_certificate.as_ref()?).await?))
+            Some((name.clone(), self.ask(name, "/status", status.ca_certificate.as_ref()?).await?))
         });
         let live = join_all(asks).await.into_iter().flatten().collect();
 
@@ -142,6 +143,7 @@ impl Remote {
             }
             _ => {}
         }
+        view.repositories = status.backups.clone().map(|it| it.repositories).unwrap_or_default();
         for instance in &mut view.instances {
             let pod = pods.get(&instance.name);
             instance.kubernetes = Some(Details {
@@ -159,13 +161,25 @@ impl Remote {
         Ok(view)
     }
 
+    /// What the primary knows of the repositories.
+    pub async fn archive(&self, cluster: &PostgresCluster) -> Option<Archive> {
+        let status = cluster.status.as_ref()?;
+        self.ask(status.primary.as_ref()?, ARCHIVE_PATH, status.ca_certificate.as_ref()?).await
+    }
+
     /// A forwarded port ends on the pod's loopback, which no mesh or network policy guards.
-    async fn ask(&self, pod: &str, authority: &str) -> Option<InstanceStatus> {
+    async fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        pod: &str,
+        path: &str,
+        authority: &str,
+    ) -> Option<T> {
         let connect = async {
             let mut forward = self.pods().portforward(pod, &[names::AGENT_PORT]).await?;
             forward.take_stream(names::AGENT_PORT).context("the port was not forwarded")
         };
-        ask_agent(connect, "localhost", pgkeel_link::client_config(authority, None).ok()?).await
+        ask_agent(connect, "localhost", path, pgkeel_link::client_config(authority, None).ok()?)
+            .await
     }
 
     /// Waits a moment for `-rw` to select `primary`.

@@ -18,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::cli::Target;
 use crate::dev::Folder;
+pub use kubernetes::Remote;
 
 /// The proxy's name among `dev up`'s processes.
 pub const PROXY: &str = "proxy";
@@ -45,6 +46,8 @@ pub struct View {
     /// How many standbys acknowledge each commit just now.
     pub acknowledgements: usize,
     pub instances: Vec<InstanceView>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<pgkeel_api::RepositoryStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,6 +129,7 @@ impl Facts<'_> {
             available: self.health.available,
             reason: self.health.reason.to_owned(),
             message: self.health.message,
+            repositories: Vec::new(),
             url: None,
             proxy_pid: None,
         }
@@ -156,15 +160,19 @@ impl Facts<'_> {
     }
 }
 
-/// Asks the agent `host` for its status, over the stream that `connect` opens.
-async fn ask_agent<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+/// Asks the agent `host` for `path`, over the stream that `connect` opens.
+async fn ask_agent<
+    T: serde::de::DeserializeOwned,
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+>(
     connect: impl Future<Output = Result<S>>,
     host: &str,
+    path: &str,
     tls: Arc<ClientConfig>,
-) -> Option<InstanceStatus> {
+) -> Option<T> {
     let ask = async {
-        let body = pgkeel_link::get(connect.await.ok()?, host, "/status", tls).await.ok()?;
-        serde_json::from_slice(&Limited::new(body, 1 << 20).collect().await.ok()?.to_bytes()).ok()
+        let body = pgkeel_link::get(connect.await.ok()?, host, path, tls).await.ok()?;
+        serde_json::from_slice(&Limited::new(body, 16 << 20).collect().await.ok()?.to_bytes()).ok()
     };
     tokio::time::timeout(AGENT_LIMIT, ask).await.ok()?
 }

@@ -64,6 +64,9 @@ pub async fn up(options: DevUp) -> Result<()> {
         roles: vec![Role { name: APP.into(), password: kept.password.clone() }],
         databases: vec![Database { name: APP.into(), owner: APP.into() }],
         logins: Vec::new(),
+        backups: None,
+        is_restored: false,
+        restore: None,
     };
     folder.check_version(&programs)?;
     let bundle = Bundle::new(settings, certificates);

@@ -1,12 +1,14 @@
 //! The record's Lease, and the agents' right to it and to the `-rw` Service. They have no other.
 
-use pgkeel_api::names;
+use kube::ResourceExt;
+use pgkeel_api::{PostgresCluster, names};
 use pgkeel_store::lease_name;
 use serde_json::json;
 
 use super::{Draft, Kind};
 
-pub(super) fn access(cluster: &str) -> [Draft; 4] {
+pub(super) fn access(resource: &PostgresCluster) -> [Draft; 4] {
+    let (cluster, annotations) = (&resource.name_any(), &resource.spec.service_account_annotations);
     let name = names::agent(cluster);
     let rule = |group: &str, resource: &str, name: String| {
         json!({
@@ -23,7 +25,11 @@ pub(super) fn access(cluster: &str) -> [Draft; 4] {
         "subjects": [{"kind": "ServiceAccount", "name": name}],
     });
     [
-        Draft::new(Kind::ServiceAccount, name.clone(), json!({})),
+        Draft::new(
+            Kind::ServiceAccount,
+            name.clone(),
+            json!({"metadata": {"annotations": annotations}}),
+        ),
         Draft::new(Kind::Role, name.clone(), json!({"rules": rules})),
         Draft::new(Kind::RoleBinding, name, binding),
         // Empty: the record is the agents' to write, and applying this leaves it alone.

@@ -4,7 +4,8 @@
 //! or another controller has made of it since is never looked at.
 
 mod access;
-mod pod;
+pub mod pod;
+mod repositories;
 mod secrets;
 mod services;
 mod stateful_set;
@@ -22,7 +23,9 @@ use serde_json::{Value, json};
 use super::observe::Seen;
 use crate::Operator;
 use pgkeel_api::Problem;
+pub use repositories::{retired_servers, source};
 pub use secrets::{addresses, current_bundle, read_authority};
+pub use stateful_set::claim_spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -34,6 +37,7 @@ pub enum Kind {
     Service,
     PodDisruptionBudget,
     StatefulSet,
+    Deployment,
     Volume,
 }
 
@@ -46,7 +50,7 @@ impl Kind {
             Self::Role | Self::RoleBinding => ("rbac.authorization.k8s.io", format!("{self:?}")),
             Self::Lease => ("coordination.k8s.io", format!("{self:?}")),
             Self::PodDisruptionBudget => ("policy", format!("{self:?}")),
-            Self::StatefulSet => ("apps", format!("{self:?}")),
+            Self::StatefulSet | Self::Deployment => ("apps", format!("{self:?}")),
             Self::Volume => ("", "PersistentVolumeClaim".to_owned()),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", &kind))
@@ -62,13 +66,20 @@ struct Draft {
     kind: Kind,
     name: String,
     body: Value,
-    /// It belongs with the data, and outlives the cluster whenever the volumes do.
-    is_precious: bool,
+    lifetime: Lifetime,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lifetime {
+    Cluster,
+    /// It outlives the cluster whenever the data does.
+    Data,
+    ForEver,
 }
 
 impl Draft {
     fn new(kind: Kind, name: String, body: Value) -> Self {
-        Self { kind, name, body, is_precious: false }
+        Self { kind, name, body, lifetime: Lifetime::Cluster }
     }
 }
 
@@ -103,6 +114,7 @@ pub fn keys(cluster: &PostgresCluster) -> Vec<Key> {
     let is_new = cluster.status.as_ref().is_none_or(|status| status.epoch.is_none());
     let count = if is_new { MAX_INSTANCES } else { cluster.spec.instance_count() };
     keys.extend(instance_names(&name, count).iter().map(|it| (Kind::Volume, names::volume(it))));
+    keys.extend(repositories::keys(cluster));
     keys
 }
 
@@ -116,7 +128,11 @@ pub fn build(
     let (bundle, mut drafts, problem) = secrets::secrets(seen, operator, members, now)?;
     let (template, pod_intent) = pod::template(seen, operator)?;
     drafts.extend(foundation(seen));
-    drafts.extend(stateful_set::stateful_set(seen, replicas, template));
+    match seen.awaits_restore() {
+        true => drafts.extend(stateful_set::first_claim(seen)),
+        false => drafts.extend(stateful_set::stateful_set(seen, replicas, template)),
+    }
+    drafts.extend(repositories::servers(seen, operator));
 
     let volumes = instance_names(seen.name(), replicas)
         .into_iter()
@@ -128,9 +144,9 @@ pub fn build(
     Ok(Built { objects, bundle, pod_intent, problem })
 }
 
-/// What a failover needs. No field of the spec goes into it.
+/// What a failover needs.
 fn foundation(seen: &Seen) -> impl Iterator<Item = Draft> {
-    access::access(seen.name()).into_iter().chain(services::services(seen.name()))
+    access::access(&seen.cluster).into_iter().chain(services::services(seen.name()))
 }
 
 /// What is written even when the spec cannot be built: the part of the foundation that is missing,
@@ -166,11 +182,13 @@ fn refuse_if_foreign(seen: &Seen, kind: Kind, name: &str) -> Result<(), Problem>
 }
 
 fn stamp_if_changed(seen: &Seen, draft: Draft) -> Option<(Key, Value)> {
-    let Draft { kind, name, body: mut object, is_precious } = draft;
+    let Draft { kind, name, body: mut object, lifetime } = draft;
     let resource = kind.resource();
     (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
-    object["metadata"] = json!({"name": name, "labels": labels(seen.name())});
-    if !is_precious || seen.cluster.spec.storage.when_deleted == Some(WhenDeleted::Delete) {
+    (object["metadata"]["name"], object["metadata"]["labels"]) =
+        (name.as_str().into(), labels(seen.name()));
+    let deletes_data = seen.cluster.spec.storage.when_deleted == Some(WhenDeleted::Delete);
+    if lifetime == Lifetime::Cluster || (lifetime == Lifetime::Data && deletes_data) {
         object["metadata"]["ownerReferences"] = json!([{
             "apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster", "controller": true,
             "name": seen.name(), "uid": seen.cluster.uid(),
@@ -185,7 +203,7 @@ fn stamp_if_changed(seen: &Seen, draft: Draft) -> Option<(Key, Value)> {
     if seen.object(kind, &name).is_some_and(is_current) {
         return None;
     }
-    object["metadata"]["annotations"] = json!({INTENT: intent});
+    object["metadata"]["annotations"][INTENT] = intent.into();
     Some(((kind, name), object))
 }
 

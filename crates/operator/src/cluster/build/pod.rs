@@ -1,4 +1,4 @@
-//! An instance's pod.
+//! An instance's pod, and what the cluster's other pods share with it.
 
 use pgkeel_api::names::{
     self, AGENT_IMAGE, AGENT_PORT, CLUSTER_LABEL, CONTAINER, INTENT, POSTGRES_PORT,
@@ -15,7 +15,14 @@ use pgkeel_api::Problem;
 const INIT_CONTAINER: &str = "pgkeel-agent";
 /// The official image's `postgres` user. Any other works as well.
 const UID: u32 = 999;
-const SOCKET_DIR: &str = "/var/lib/pgkeel/run/postgres";
+const PROGRAM: &str = "/var/lib/pgkeel/bin/pgkeel";
+pub const DATA_MOUNT: &str = "/var/lib/pgkeel/data";
+pub const RUN_DIR: &str = "/var/lib/pgkeel/run";
+pub const SOCKET_DIR: &str = "/var/lib/pgkeel/run/postgres";
+
+pub fn bundle_file() -> String {
+    format!("/var/lib/pgkeel/bundle/{}", pgkeel_bundle::FILE)
+}
 
 /// The template, and the hash that decides whether a pod is out of date.
 ///
@@ -27,7 +34,7 @@ pub(super) fn template(seen: &Seen, operator: &Operator) -> Result<(Value, Strin
     let patch = spec.pod_template.clone().unwrap_or_else(|| json!({}));
     let intent = digest(&json!([spec.image, spec.shared_memory, patch]).to_string());
     let ours = json!({
-        "metadata": {"labels": labels(seen.name()), "annotations": annotations(seen.name(), operator, &intent)},
+        "metadata": {"labels": labels(seen.name()), "annotations": annotations(seen, operator, &intent)},
         "spec": pod(seen, operator),
     });
     let mut merged = ours.clone();
@@ -44,42 +51,39 @@ pub(super) fn template(seen: &Seen, operator: &Operator) -> Result<(Value, Strin
 }
 
 /// The hints for meshes do nothing where that mesh is absent.
-fn annotations(cluster: &str, operator: &Operator, intent: &str) -> Value {
+fn annotations(seen: &Seen, operator: &Operator, intent: &str) -> Value {
     json!({
         INTENT: intent,
+        names::IMAGE: seen.cluster.spec.image,
         AGENT_IMAGE: operator.image,
         "kubectl.kubernetes.io/default-container": CONTAINER,
         "config.linkerd.io/opaque-ports": format!("{POSTGRES_PORT},{AGENT_PORT}"),
-        "consul.hashicorp.com/kubernetes-service": names::headless(cluster),
+        "consul.hashicorp.com/kubernetes-service": names::headless(seen.name()),
     })
 }
 
-fn pod(seen: &Seen, operator: &Operator) -> Value {
-    let (name, spec) = (seen.name(), &seen.cluster.spec);
-    let peers = json!({"matchLabels": {CLUSTER_LABEL: name}});
+/// A pod whose one container runs this program from inside `image`.
+fn base(
+    seen: &Seen,
+    operator: &Operator,
+    container: &str,
+    image: &str,
+    arguments: &[&str],
+) -> Value {
     let mut security = json!({
         "runAsNonRoot": true,
         "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let shared_memory = spec.shared_memory.as_deref().unwrap_or("1Gi");
     if !seen.uid_is_assigned {
         merge(&mut security, &json!({"runAsUser": UID, "runAsGroup": UID, "fsGroup": UID}));
     }
+    let command = [&[PROGRAM], arguments].concat();
     json!({
-        "serviceAccountName": names::agent(name),
+        "serviceAccountName": names::agent(seen.name()),
         "automountServiceAccountToken": true,
         "enableServiceLinks": false,
-        "terminationGracePeriodSeconds": 60,
         "securityContext": security,
-        // Preferences, because a pod whose volume is tied to a node must always be able to return.
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
-            {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}},
-        ]}},
-        "topologySpreadConstraints": [{
-            "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1,
-            "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers,
-        }],
         "initContainers": [{
             "name": INIT_CONTAINER,
             "image": operator.image,
@@ -88,30 +92,93 @@ fn pod(seen: &Seen, operator: &Operator) -> Value {
             "securityContext": restricted_container(),
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }],
-        "containers": [postgres(name, &spec.image)],
+        "containers": [{
+            "name": container,
+            "image": image,
+            "command": command,
+            "securityContext": restricted_container(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [
+                {"name": "pgkeel-bin", "mountPath": "/var/lib/pgkeel/bin", "readOnly": true},
+                {"name": "pgkeel-bin", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": true},
+                {"name": "pgkeel-bundle", "mountPath": "/var/lib/pgkeel/bundle", "readOnly": true},
+                {"name": "pgkeel-run", "mountPath": RUN_DIR},
+                {"name": "tmp", "mountPath": "/tmp"},
+            ],
+        }],
         "volumes": [
             {"name": "pgkeel-bin", "emptyDir": {}},
-            {"name": "pgkeel-bundle", "secret": {"secretName": names::agent(name)}},
+            {"name": "pgkeel-bundle", "secret": {"secretName": names::agent(seen.name())}},
             {"name": "pgkeel-run", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
-            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared_memory}},
             {"name": "tmp", "emptyDir": {}},
         ],
     })
 }
 
-fn postgres(cluster: &str, image: &str) -> Value {
+/// The pod of a Job or a repository's server. It runs as the instances do, and where they may.
+pub fn companion(
+    seen: &Seen,
+    operator: &Operator,
+    container: &str,
+    image: &str,
+    arguments: &[&str],
+) -> Value {
+    let mut pod = base(seen, operator, container, image, arguments);
+    let patch = seen.cluster.spec.pod_template.clone().unwrap_or_default();
+    for field in
+        ["securityContext", "imagePullSecrets", "nodeSelector", "tolerations", "priorityClassName"]
+    {
+        if let Some(value) = patch["spec"].get(field) {
+            merge(&mut pod, &json!({field: value}));
+        }
+    }
+    pod
+}
+
+fn pod(seen: &Seen, operator: &Operator) -> Value {
+    let (name, spec, bundle) = (seen.name(), &seen.cluster.spec, bundle_file());
+    let peers = json!({"matchLabels": {CLUSTER_LABEL: name}});
+    let shared_memory = spec.shared_memory.as_deref().unwrap_or("1Gi");
+    let arguments = [
+        "agent",
+        "--cluster",
+        name,
+        "--name",
+        "$(POD_NAME)",
+        "--volume",
+        DATA_MOUNT,
+        "--run",
+        SOCKET_DIR,
+        "--bundle",
+        &bundle,
+    ];
+    let mut pod = base(seen, operator, CONTAINER, &spec.image, &arguments);
+    merge(
+        &mut pod,
+        &json!({
+            "terminationGracePeriodSeconds": 60,
+            // Preferences, because a pod whose volume is tied to a node must always be able to return.
+            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+                {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}},
+            ]}},
+            "topologySpreadConstraints": [{
+                "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1,
+                "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers,
+            }],
+            "containers": [postgres()],
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared_memory}}],
+        }),
+    );
+    pod
+}
+
+fn postgres() -> Value {
     let probe = |path: &str, period: u32, failures: u32| {
         json!({"httpGet": {"scheme": "HTTPS", "port": AGENT_PORT, "path": path},
             "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
     };
     json!({
         "name": CONTAINER,
-        "image": image,
-        "command": [
-            "/var/lib/pgkeel/bin/pgkeel", "agent", "--cluster", cluster, "--name", "$(POD_NAME)",
-            "--volume", "/var/lib/pgkeel/data", "--run", SOCKET_DIR,
-            "--bundle", format!("/var/lib/pgkeel/bundle/{}", pgkeel_bundle::FILE),
-        ],
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             // For `kubectl exec -- psql`.
@@ -122,17 +189,7 @@ fn postgres(cluster: &str, image: &str) -> Value {
         "readinessProbe": probe("/readyz", 1, 3),
         // It asks only the agent, and allows two minutes for a mesh that carries probes to start.
         "livenessProbe": probe("/livez", 10, 12),
-        "securityContext": restricted_container(),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [
-            {"name": "data", "mountPath": "/var/lib/pgkeel/data"},
-            {"name": "pgkeel-bin", "mountPath": "/var/lib/pgkeel/bin", "readOnly": true},
-            {"name": "pgkeel-bin", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": true},
-            {"name": "pgkeel-bundle", "mountPath": "/var/lib/pgkeel/bundle", "readOnly": true},
-            {"name": "pgkeel-run", "mountPath": "/var/lib/pgkeel/run"},
-            {"name": "shm", "mountPath": "/dev/shm"},
-            {"name": "tmp", "mountPath": "/tmp"},
-        ],
+        "volumeMounts": [{"name": "data", "mountPath": DATA_MOUNT}, {"name": "shm", "mountPath": "/dev/shm"}],
     })
 }
 

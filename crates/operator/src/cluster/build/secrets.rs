@@ -16,7 +16,7 @@ use pgkeel_election::{Address, Name, Names, decode_versioned, encode_versioned};
 use pgkeel_link::{Authority, Identity, Secret, digest};
 use serde_json::json;
 
-use super::{Draft, Kind, is_ours, volumes};
+use super::{Draft, Kind, Lifetime, is_ours, repositories, volumes};
 use crate::Operator;
 use crate::cluster::observe::Seen;
 use crate::objects::{secret_data, secret_text};
@@ -47,7 +47,8 @@ pub(super) fn secrets(
     let certificates = certificates.map_err(no_certificate)?;
 
     let own = [("tls.crt", authority.certificate()), ("tls.key", authority.0.key.expose())];
-    let mut drafts = vec![Draft { is_precious: true, ..secret(names::authority(name), &own) }];
+    let mut drafts =
+        vec![Draft { lifetime: Lifetime::Data, ..secret(names::authority(name), &own) }];
     let (mut roles, mut problem) = (Vec::new(), None);
     for declared in spec.roles() {
         let secret_name = role_secret_name(name, &declared);
@@ -112,6 +113,9 @@ pub(super) fn secrets(
             .map(|it| Database { name: it.name, owner: it.owner })
             .collect(),
         logins: seen.logins.clone(),
+        backups: repositories::backups(seen, &authority),
+        is_restored: spec.restore.is_some(),
+        restore: repositories::source(seen).and_then(Result::ok),
     };
     let bundle = Bundle::new(settings, certificates);
     drafts.push(bundle_secret(name, &bundle));
@@ -200,7 +204,7 @@ fn credentials(seen: &Seen, name: String, role: &Role, authority: &str) -> Draft
         ("uri", &role.uri(&host, POSTGRES_PORT, database, "require")),
         ("ca.crt", authority),
     ];
-    Draft { is_precious: true, ..secret(name, &entries) }
+    Draft { lifetime: Lifetime::Data, ..secret(name, &entries) }
 }
 
 /// Names stop at `.svc`, so that the search path supplies whatever the cluster's domain is.
@@ -246,7 +250,7 @@ fn read_own(seen: &Seen, secret: &str, key: &str) -> Option<String> {
         .and_then(|_| read(seen, secret, key))
 }
 
-fn read(seen: &Seen, secret: &str, key: &str) -> Option<String> {
+pub(super) fn read(seen: &Seen, secret: &str, key: &str) -> Option<String> {
     secret_text(seen.object(Kind::Secret, secret)?, key)
 }
 

@@ -2,9 +2,10 @@
 
 use pgkeel_api::WhenDeleted;
 use pgkeel_api::names::{self, CLUSTER_LABEL};
+use pgkeel_bundle::instance_name;
 use serde_json::{Value, json};
 
-use super::{Draft, Kind, labels};
+use super::{Draft, Kind, Lifetime, labels};
 use crate::cluster::observe::Seen;
 
 pub(super) fn stateful_set(seen: &Seen, replicas: usize, template: Value) -> [Draft; 2] {
@@ -42,10 +43,24 @@ fn claim_templates(seen: &Seen) -> Value {
         return live.data["spec"]["volumeClaimTemplates"].clone();
     }
     let storage = &seen.cluster.spec.storage;
-    let mut spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
-    storage
-        .storage_class_name
-        .iter()
-        .for_each(|class| spec["storageClassName"] = class.as_str().into());
+    let spec = claim_spec(&storage.size, storage.storage_class_name.as_deref());
     json!([{"metadata": {"name": "data", "labels": labels(seen.name())}, "spec": spec}])
+}
+
+/// The first instance's claim, as the StatefulSet would make it, for a restore to fill.
+pub(super) fn first_claim(seen: &Seen) -> Option<Draft> {
+    let (name, storage) =
+        (names::volume(&instance_name(seen.name(), 0)), &seen.cluster.spec.storage);
+    let body = json!({"spec": claim_spec(&storage.size, storage.storage_class_name.as_deref())});
+    let is_missing = seen.object(Kind::Volume, &name).is_none();
+    // The StatefulSet will give it the owner that `whenDeleted` calls for.
+    is_missing
+        .then(|| Draft { lifetime: Lifetime::ForEver, ..Draft::new(Kind::Volume, name, body) })
+}
+
+pub fn claim_spec(size: &str, class: Option<&str>) -> Value {
+    let mut spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    class.into_iter().for_each(|class| spec["storageClassName"] = class.into());
+    spec
 }

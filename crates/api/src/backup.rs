@@ -1,0 +1,196 @@
+//! `PostgresBackup`, and what a cluster's status says of its backups.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Archiving works, no backup is overdue, and neither the last backup nor the last verification failed.
+pub const BACKUPS_HEALTHY: &str = "BackupsHealthy";
+
+/// One backup of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "pgkeel.io", version = "v1", kind = "PostgresBackup", namespaced)]
+#[kube(shortname = "keelbackup", status = "BackupStatus", selectable = ".spec.cluster.name")]
+#[kube(doc = "Asks for one backup of a PostgresCluster. Deleting it deletes no backup.")]
+#[serde(rename_all = "camelCase")]
+pub struct BackupSpec {
+    pub cluster: LocalCluster,
+    /// One of the cluster's backups.repositories. Default: the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 30))]
+    pub repository_name: Option<String>,
+    /// Full: everything. Differential: what has changed since the last full backup. Incremental:
+    /// since the last of any type. With nothing to build on, it is full. Default: Full.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<BackupType>,
+    /// It fails if it takes longer. Default: the cluster's backups.deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub deadline: Option<String>,
+}
+
+/// The PostgresCluster, in this namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LocalCluster {
+    /// Its name.
+    #[schemars(length(min = 1, max = 63), regex(pattern = "^[a-z][-a-z0-9]*$"))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum BackupType {
+    Full,
+    Differential,
+    Incremental,
+}
+
+impl BackupType {
+    /// As pgBackRest spells it.
+    pub fn short(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Differential => "diff",
+            Self::Incremental => "incr",
+        }
+    }
+
+    pub fn of_short(short: &str) -> Self {
+        [Self::Differential, Self::Incremental]
+            .into_iter()
+            .find(|it| it.short() == short)
+            .unwrap_or(Self::Full)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Completed,
+    Failed,
+}
+
+/// How a Job's work stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Run {
+    /// Pending, Running, Completed or Failed.
+    pub phase: Phase,
+    /// What it waits for, what it did, or why it failed.
+    pub message: String,
+    /// The percentage that has been copied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<i32>,
+    /// When its first Job was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// When it was found to have completed or failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+    /// Its latest Job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// How many Jobs it has had.
+    pub attempts: i32,
+    /// Why the after command failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_failure: Option<String>,
+    /// The end of the Job's log, since its pod may be gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+}
+
+impl Run {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Completed | Phase::Failed)
+    }
+}
+
+/// How the backup stands. It is Completed only once its repository lists it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BackupStatus {
+    #[serde(flatten)]
+    pub run: Run,
+    /// The repository that it goes to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository_name: Option<String>,
+    /// The instance that it is copied from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// What its Job began under: the epoch, and the source's pod. If that changes, it is tried again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Listed>,
+}
+
+/// A backup, as its repository lists it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Listed {
+    /// pgBackRest's name for it.
+    pub label: String,
+    /// The PostgresBackup that it was taken for.
+    pub name: String,
+    /// Full, Differential or Incremental.
+    #[serde(rename = "type")]
+    pub kind: BackupType,
+    /// When it became consistent. It can restore any later moment.
+    pub time: Time,
+    /// The size of the database.
+    pub size_bytes: i64,
+    /// What it added to the repository.
+    pub stored_bytes: i64,
+    /// The first WAL segment that it needs.
+    pub first_wal: String,
+    /// The last WAL segment that it needs.
+    pub last_wal: String,
+}
+
+/// The cluster's backups.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BackupsStatus {
+    /// Each repository, as the primary last saw it.
+    pub repositories: Vec<RepositoryStatus>,
+    /// The latest verification.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Run>,
+}
+
+/// One repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RepositoryStatus {
+    /// Its name.
+    pub name: String,
+    /// The last good backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<Listed>,
+    /// The first moment that can be restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restorable_from: Option<Time>,
+    /// The last moment that can be restored from the repository alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restorable_to: Option<Time>,
+    /// The WAL that waits to be archived. Every instance keeps it until it is.
+    pub backlog_bytes: i64,
+    /// Why archiving fails, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+/// The restore that spec.restore asks for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RestoreStatus {
+    #[serde(flatten)]
+    pub run: Run,
+    /// The cluster had data already, so it started on that and nothing was restored.
+    pub skipped: bool,
+    /// A hash of what was asked for. A failed restore is tried again when it changes.
+    pub intent: String,
+}

@@ -1,0 +1,379 @@
+//! A cluster's `backups` and `restore`.
+
+use std::time::Duration;
+
+use croner::Cron;
+use croner::parser::{CronParser, Seconds, Year};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{BackupType, SecretKey, parse_duration};
+
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(12 * 3600);
+
+/// Backups and WAL archiving, with pgBackRest, which the image must have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Backups {
+    /// Each gets all WAL, and the backups that are scheduled or asked for it.
+    #[schemars(length(min = 1, max = 4))]
+    pub repositories: Vec<Repository>,
+    #[serde(default)]
+    pub job: JobSpec,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
+    /// A backup or a verification that takes longer fails. Default: 12h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub deadline: Option<String>,
+    /// The longest that a commit waits before its WAL is sent to the repositories. Default: 1m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub archive_timeout: Option<String>,
+    /// The IANA time zone of the schedules. Default: UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub time_zone: Option<String>,
+    /// How many files are copied at once. Default: 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 64))]
+    pub processes: Option<u8>,
+    /// Whether a new standby is copied from a backup, and not from the primary. Default: when the
+    /// database has 1Gi or more, and the WAL since its last backup is at most a quarter of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clone_from_repository: Option<bool>,
+}
+
+/// A place for backups and WAL: one of volume, s3, gcs and azure.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Repository {
+    /// Its name, such as main.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 30))]
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeStorage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gcs: Option<Gcs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub azure: Option<Azure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Encryption>,
+    #[serde(default)]
+    pub schedules: Schedules,
+    #[serde(default)]
+    pub retention: Retention,
+}
+
+/// A volume, which may be ReadWriteOnce. It always outlives the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeStorage {
+    /// Such as 20Gi, for a claim that the operator makes: <cluster>-repo-<name>.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub size: Option<String>,
+    /// That claim's class. Default: the Kubernetes cluster's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub storage_class_name: Option<String>,
+    /// A claim that exists already, in place of size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9][-.a-z0-9]*$"))]
+    pub claim_name: Option<String>,
+}
+
+/// Amazon S3, or a server that speaks its protocol.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct S3 {
+    /// It must exist.
+    #[schemars(length(min = 1, max = 255))]
+    pub bucket: String,
+    /// Default: us-east-1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    #[serde(flatten)]
+    pub place: ObjectStore,
+}
+
+/// Google Cloud Storage.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Gcs {
+    /// It must exist.
+    #[schemars(length(min = 1, max = 255))]
+    pub bucket: String,
+    #[serde(flatten)]
+    pub place: ObjectStore,
+}
+
+/// Azure Blob Storage.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Azure {
+    /// The storage account.
+    #[schemars(length(min = 1, max = 255))]
+    pub account: String,
+    /// It must exist.
+    #[schemars(length(min = 1, max = 255))]
+    pub container: String,
+    #[serde(flatten)]
+    pub place: ObjectStore,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectStore {
+    /// A host, with a port if need be, that serves HTTPS. Default: the provider's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 300))]
+    pub endpoint: Option<String>,
+    /// The folder, which holds one cluster and no other. Default: /pgkeel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub path: Option<String>,
+    /// A Secret with the credentials. For s3, its keys are AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+    /// and optionally AWS_SESSION_TOKEN; for gcs, key.json; for azure, AZURE_STORAGE_KEY or
+    /// AZURE_STORAGE_SAS_TOKEN. Default: the pod's own identity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9][-.a-z0-9]*$"))]
+    pub secret_name: Option<String>,
+    /// The certificate of the CA that the endpoint's is from. Default: the image's own CAs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<SecretKey>,
+    /// Whether the bucket or account goes in the host's name or in the path. Default: Host, but
+    /// Path with an endpoint of your own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uri_style: Option<UriStyle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UriStyle {
+    Host,
+    Path,
+}
+
+/// Encrypts everything with AES-256 before it is stored. It cannot be added, changed or removed later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Encryption {
+    /// The passphrase. Keep a copy outside Kubernetes: nothing can be restored without it.
+    pub passphrase_secret_ref: SecretKey,
+}
+
+/// When backups are taken, each as five cron fields. With any of them, one is taken at once too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Schedules {
+    /// Of everything, such as "0 2 * * 0".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub full: Option<String>,
+    /// Of what has changed since the last full one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub differential: Option<String>,
+    /// Of what has changed since the last one of any type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub incremental: Option<String>,
+}
+
+/// What is deleted after each backup, with the WAL that only it needs. Default: nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Retention {
+    /// How many full backups are kept, each with those that build on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 99999))]
+    pub full: Option<u32>,
+    /// How many days back a restore must be able to go, in place of full.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 99999))]
+    pub days: Option<u32>,
+    /// How many differential backups are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 99999))]
+    pub differential: Option<u32>,
+}
+
+/// Changes to every Job: backups, restores and verifications. Its container is named backup.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobSpec {
+    /// It needs the instances' version of pgBackRest, and to restore, their Postgres. Default: the
+    /// image that the source instance was started from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub image: String,
+    /// Replaces the entrypoint. pgkeel's own command line follows as its arguments, and it must run that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// A command that is run first. If it fails, so does the Job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<String>,
+    /// A command that is run last, with PGKEEL_OUTCOME set to success or failure. Its own failure
+    /// is reported, and changes no result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
+    /// A strategic merge patch over the generated pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::validation::any_object")]
+    pub pod_template: Option<serde_json::Value>,
+}
+
+/// Restores the latest backup into a scratch volume, starts it, and checks it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Verify {
+    /// When, as five cron fields. The first backup is verified at once too.
+    #[schemars(length(max = 128))]
+    pub schedule: String,
+    /// Default: the first repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 30))]
+    pub repository_name: Option<String>,
+}
+
+/// Where the cluster's first data comes from. It is read only while the cluster has no data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Restore {
+    pub from: RestoreSource,
+    /// The moment to restore, with its zone, such as "2026-01-02T03:04:05Z". Default: the end of
+    /// the archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub time: Option<String>,
+    /// The WAL position to restore, such as 0/3000028.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 17))]
+    pub lsn: Option<String>,
+    /// A backup to restore as it ended: its label, or the name of its PostgresBackup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub backup: Option<String>,
+    /// It fails if it takes longer. Default: 72h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub deadline: Option<String>,
+}
+
+/// A cluster in this namespace, or a repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RestoreSource {
+    /// The cluster's name. If it has been deleted, a volume repository of it is still found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63), regex(pattern = "^[a-z][-a-z0-9]*$"))]
+    pub cluster: Option<String>,
+    /// Which of its repositories. Default: the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 30), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))]
+    pub repository_name: Option<String>,
+    /// The repository itself, as its cluster had it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<Repository>,
+}
+
+impl Backups {
+    pub fn deadline(&self) -> Duration {
+        self.deadline.as_deref().and_then(parse_duration).unwrap_or(DEFAULT_DEADLINE)
+    }
+
+    /// With no name, the first.
+    pub fn repository(&self, name: Option<&str>) -> Option<&Repository> {
+        self.repositories.iter().find(|it| name.is_none_or(|name| it.name == name))
+    }
+}
+
+impl Restore {
+    pub fn deadline(&self) -> Duration {
+        self.deadline.as_deref().and_then(parse_duration).unwrap_or(DEFAULT_DEADLINE * 6)
+    }
+}
+
+impl Repository {
+    pub fn object_store(&self) -> Option<&ObjectStore> {
+        let (s3, gcs) =
+            (self.s3.as_ref().map(|it| &it.place), self.gcs.as_ref().map(|it| &it.place));
+        s3.or(gcs).or(self.azure.as_ref().map(|it| &it.place))
+    }
+
+    pub fn object_store_mut(&mut self) -> Option<&mut ObjectStore> {
+        let (s3, gcs) =
+            (self.s3.as_mut().map(|it| &mut it.place), self.gcs.as_mut().map(|it| &mut it.place));
+        s3.or(gcs).or(self.azure.as_mut().map(|it| &mut it.place))
+    }
+}
+
+impl ObjectStore {
+    /// Absolute, and with no slash at its end.
+    pub fn path(&self) -> String {
+        let parts = self.path.as_deref().unwrap_or("pgkeel").split('/').filter(|it| !it.is_empty());
+        format!("/{}", parts.collect::<Vec<_>>().join("/"))
+    }
+}
+
+impl Schedules {
+    /// The most thorough first.
+    pub fn each(&self) -> impl Iterator<Item = (BackupType, &str)> {
+        let all = [
+            (BackupType::Full, &self.full),
+            (BackupType::Differential, &self.differential),
+            (BackupType::Incremental, &self.incremental),
+        ];
+        all.into_iter().filter_map(|(kind, schedule)| Some((kind, schedule.as_deref()?)))
+    }
+}
+
+/// Five fields, or such as `@daily`.
+pub fn parse_schedule(text: &str) -> Result<Cron, String> {
+    let parser = CronParser::builder()
+        .seconds(Seconds::Disallowed)
+        .year(Year::Disallowed)
+        .sloppy_ranges(true)
+        .build();
+    parser.parse(text).map_err(|cause| {
+        format!("{text:?} is no schedule ({cause}); give five cron fields, such as \"0 2 * * 0\"")
+    })
+}
+
+/// A moment as people type it: with `T` or a space, and with `Z`, `UTC` or an offset.
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let mut tidy = text.trim().replace("UTC", "Z");
+    if let Some((time, zone)) =
+        tidy.rsplit_once(' ').filter(|(_, zone)| zone.starts_with(['+', '-', 'Z', 'z']))
+    {
+        tidy = format!("{time}{zone}");
+    }
+    tidy.parse().map_err(|_| match tidy.parse::<jiff::civil::DateTime>() {
+        Ok(_) => format!("{text:?} has no time zone, so it is ambiguous; add Z or an offset, as in \"2026-01-02 03:04:05+01:00\""),
+        Err(_) => format!("{text:?} is no time; write it as in \"2026-01-02 03:04:05+01:00\""),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_taken_as_people_type_them_but_never_without_a_zone() {
+        let spellings = [
+            "2026-01-02T03:04:00Z",
+            "2026-01-02 03:04:00+00",
+            "2026-01-02 04:04+01:00",
+            "2026-01-01 22:04:00.000 -0500",
+            " 2026-01-02 03:04:00 UTC",
+        ];
+        for text in spellings {
+            assert_eq!(
+                parse_time(text).map(|it| it.to_string()).as_deref(),
+                Ok("2026-01-02T03:04:00Z"),
+                "{text}"
+            );
+        }
+        for text in ["2026-01-02 03:04:05", "2026-01-02"] {
+            assert!(parse_time(text).unwrap_err().contains("ambiguous"));
+        }
+        assert!(parse_time("2026-02-30 03:04:05Z").unwrap_err().contains("is no time"));
+    }
+}

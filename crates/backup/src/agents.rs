@@ -1,0 +1,131 @@
+//! Asking a cluster's agents about the archive.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::http::request::Builder;
+use hyper::{Request, Response, header};
+use pgkeel_bundle::{Agents, Bundle};
+use pgkeel_election::{Address, ArchiveNotes, Lsn};
+use pgkeel_link::digest;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use crate::Failure;
+
+/// A GET gives the [`Archive`]. A POST, with the token, also ends the current WAL segment, has
+/// every repository tried and listed now, and says where that segment ends.
+pub const ARCHIVE_PATH: &str = "/archive";
+const CALL_LIMIT: Duration = Duration::from_secs(10);
+/// For archiving to get any further.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+
+/// What a primary says of its repositories.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Archive {
+    pub pgbackrest: Option<String>,
+    /// No repository needs the WAL before this any more.
+    pub released_to: Lsn,
+    /// Where the last segment that was ended on purpose ends.
+    pub switched_at: Lsn,
+    pub repositories: BTreeMap<String, Progress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Progress {
+    pub archived_to: Lsn,
+    /// It is another cluster's, so nothing is written to it and no WAL is kept for it.
+    pub is_foreign: bool,
+    pub failure: Option<Failure>,
+    /// With every backup, where the record has only the last few.
+    pub notes: ArchiveNotes,
+}
+
+/// Hashes are compared, so the time that this takes tells nothing about the token.
+pub fn has_token(request: &Request<Incoming>, bundle: &Bundle) -> bool {
+    let given = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
+    let token = bundle.settings.backups.as_ref().map(|it| it.token.expose());
+    given.zip(token).is_some_and(|(given, token)| digest(given) == digest(token) && given == token)
+}
+
+/// `name` is the one in the server's certificate.
+pub(crate) async fn send(
+    agents: &Agents,
+    to: &Address,
+    name: &str,
+    request: Builder,
+) -> Result<Response<Incoming>> {
+    let request =
+        request.header(header::AUTHORIZATION, format!("Bearer {}", agents.token.expose()));
+    let tls = pgkeel_link::client_config(&agents.authority, None)?;
+    let call = async {
+        pgkeel_link::call(
+            pgkeel_link::tcp((to.host.as_str(), to.agent_port)).await?,
+            name,
+            tls,
+            request,
+        )
+        .await
+    };
+    timeout(CALL_LIMIT, call).await.context("it does not answer")?
+}
+
+async fn ask<T: DeserializeOwned>(agents: &Agents, method: &str) -> Result<T> {
+    let ask_one = async |to: &Address| {
+        let response =
+            send(agents, to, &to.host, Request::builder().method(method).uri(ARCHIVE_PATH)).await?;
+        ensure!(response.status().is_success(), "{} is not a primary that serves", to.host);
+        let body =
+            timeout(CALL_LIMIT, Limited::new(response.into_body(), 16 << 20).collect()).await?;
+        Ok(serde_json::from_slice(&body.map_err(|cause| anyhow::anyhow!(cause))?.to_bytes())?)
+    };
+    ensure!(!agents.addresses.is_empty(), "there is no instance");
+    Ok(futures::future::select_ok(agents.addresses.iter().map(|to| Box::pin(ask_one(to)))).await?.0)
+}
+
+pub async fn read(agents: &Agents) -> Result<Archive> {
+    ask(agents, "GET").await
+}
+
+pub async fn poke(agents: &Agents) -> Result<Archive> {
+    ask(agents, "POST").await
+}
+
+/// Returns once `repository` holds every commit so far.
+pub async fn flush(agents: &Agents, repository: &str) -> Result<Archive, Failure> {
+    let (mut goal, mut reached, mut moved_at) = (None, Lsn(0), Instant::now());
+    loop {
+        let answer = if goal.is_none() { poke(agents).await } else { read(agents).await };
+        let failure = match answer {
+            Err(cause) => Failure::passing(format!("cannot reach the primary: {cause:#}")),
+            Ok(archive) => {
+                let progress = archive.repositories.get(repository).cloned().unwrap_or_default();
+                if progress.archived_to >= *goal.get_or_insert(archive.switched_at)
+                    && progress.notes.is_open
+                {
+                    return Ok(archive);
+                }
+                if std::mem::replace(&mut reached, progress.archived_to) != reached {
+                    moved_at = Instant::now();
+                }
+                progress
+                    .failure
+                    .unwrap_or_else(|| Failure::passing("the WAL is not being archived"))
+            }
+        };
+        if failure.is_lasting || moved_at.elapsed() > STALL_LIMIT {
+            return Err(failure);
+        }
+        sleep((moved_at.elapsed() / 10).clamp(Duration::from_millis(30), Duration::from_secs(1)))
+            .await;
+    }
+}

@@ -1,0 +1,95 @@
+//! pgBackRest's complaints, in words that say what to do.
+
+use serde::{Deserialize, Serialize};
+
+const LONGEST: usize = 400;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+#[error("{message}")]
+pub struct Failure {
+    pub message: String,
+    /// Trying again will not help until a person has changed something.
+    pub is_lasting: bool,
+    /// pgBackRest's exit code.
+    #[serde(default)]
+    pub code: Option<i32>,
+}
+
+/// Signs in a complaint, and the cause that they point to.
+const LASTING: &[(&[&str], &str)] = &[
+    (
+        &[
+            "CryptoError",
+            "cipher header invalid",
+            "is this an encrypted repo",
+            "is or was the repo encrypted",
+        ],
+        "the repository cannot be decrypted; give the passphrase that it was created with, or none if it had none",
+    ),
+    (
+        &["failed with 403", "failed with 401", "InvalidAccessKeyId", "SignatureDoesNotMatch"],
+        "the storage refuses the credentials; check the Secret's keys, and their rights to the bucket",
+    ),
+    (
+        &["NoSuchBucket", "ContainerNotFound"],
+        "the bucket does not exist; create it, or correct its name",
+    ),
+    (
+        &["unable to verify certificate", "unable to find hostname"],
+        "the storage's certificate is not trusted; check endpoint and caSecretRef",
+    ),
+    (
+        &["for greeting key 'version'"],
+        "two images hold different versions of pgBackRest, and they must be the same",
+    ),
+    (
+        &["[031]", "[032]", "[037]", "expected protocol 'https'"],
+        "this pgBackRest does not take the repository's settings; plain HTTP and some pod identities need a newer one",
+    ),
+    (&["No space left"], "a volume is full; make it larger, or keep fewer backups"),
+];
+
+impl Failure {
+    pub fn lasting(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_lasting: true, code: None }
+    }
+
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { is_lasting: false, ..Self::lasting(message) }
+    }
+
+    /// `said` must have had its secrets taken out.
+    pub fn explain(said: &str, code: Option<i32>) -> Self {
+        let error = said.split_once("ERROR: ").map_or(said, |(_, error)| error);
+        // The rest is HTTP headers, and advice on options that users do not set.
+        let lines = error.lines().map(str::trim).take_while(|it| !it.starts_with("*** "));
+        let mut words = lines.filter(|it| !it.starts_with("HINT:")).collect::<Vec<_>>().join(" ");
+        words.truncate(words.floor_char_boundary(LONGEST));
+        if let Some((code, _)) =
+            error.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'))
+        {
+            words = format!("{words} {code}");
+        }
+        // A wrong certificate is reported as a CryptoError too, so the later, narrower signs win.
+        let cause =
+            LASTING.iter().rfind(|(signs, _)| signs.iter().any(|sign| error.contains(sign)));
+        let message = cause.map_or_else(
+            || format!("pgBackRest failed: {words}"),
+            |(_, it)| format!("{it} ({words})"),
+        );
+        Self { message, is_lasting: cause.is_some(), code }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(cause: anyhow::Error) -> Self {
+        cause.downcast().unwrap_or_else(|other| Self::passing(format!("{other:#}")))
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(cause: std::io::Error) -> Self {
+        Self::passing(cause.to_string())
+    }
+}

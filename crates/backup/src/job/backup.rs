@@ -1,0 +1,82 @@
+//! Taking one backup.
+
+use pgkeel_bundle::{Bundle, SUPERUSER};
+use pgkeel_postgres::DATA_DIR;
+
+use super::{Done, Order, Task, tell_progress};
+use crate::catalog::{NAME_TAG, UID_TAG};
+use crate::{Failure, PgBackRest, Reach, agents, version};
+
+pub async fn back_up(task: &Task, bundle: &Bundle, order: &Order) -> Result<Done, Failure> {
+    let found = bundle.repository(&order.repository).zip(bundle.agents([&order.primary]));
+    let (repository, primary) =
+        found.ok_or_else(|| Failure::passing("the cluster has no such repository"))?;
+    let ours = version().await?;
+    // This shows that the WAL will get there too, and that the repository is this cluster's.
+    let theirs = agents::flush(&primary, &order.repository).await?.pgbackrest.unwrap_or_default();
+    if ours != theirs {
+        return Err(Failure::lasting(format!(
+            "the Job's image has pgBackRest {ours} and {} has {theirs}, but they must be the same; \
+             change or remove backups.job.image",
+            order.primary
+        )));
+    }
+
+    let data = task.volume.join(DATA_DIR).display().to_string();
+    let mut options =
+        vec![("backup-standby".to_owned(), if order.standby.is_some() { "y" } else { "n" })];
+    for (number, instance) in (1..).zip([&order.primary].into_iter().chain(&order.standby)) {
+        let each = [
+            ("host", instance.as_str()),
+            ("path", &data),
+            ("socket-path", &order.socket_dir),
+            ("user", SUPERUSER),
+        ];
+        options.extend(each.map(|(name, value)| (format!("pg{number}-{name}"), value)));
+    }
+    // Standbys have `archive_mode = always` only to keep WAL. Nobody but the primary pushes any.
+    let fixed = [
+        ("archive-mode-check", "n"),
+        ("start-fast", "y"),
+        ("repo1-bundle", "y"),
+        ("archive-timeout", "300"),
+    ];
+    let options: Vec<_> =
+        options.iter().map(|(name, value)| (name.as_str(), *value)).chain(fixed).collect();
+    let pgbackrest = PgBackRest::new(
+        &task.scratch.join("pgbackrest"),
+        repository,
+        Reach::Mounted { bundle: &task.bundle },
+        &options,
+    )?;
+    let arguments = [
+        "backup".to_owned(),
+        format!("--type={}", order.kind),
+        format!("--annotation={NAME_TAG}={}", order.name),
+        format!("--annotation={UID_TAG}={}", order.uid),
+    ];
+    let copied = pgbackrest.run_long(&arguments, tell_progress).await;
+
+    // The operator believes the primary's list, and not us.
+    agents::poke(&primary).await.ok();
+    let listed = |catalog: Option<crate::catalog::Catalog>| {
+        catalog?.backups.into_iter().rfind(|it| it.uid == order.uid)
+    };
+    match (copied, pgbackrest.list().await.map(listed)) {
+        (Ok(()), Ok(Some(backup))) => Ok(Done {
+            message: format!("took the backup {}", backup.label),
+            backup: Some(backup.label),
+        }),
+        (Err(late), Ok(Some(backup))) => {
+            let message = format!(
+                "took the backup {}, but could not expire older ones: {late}",
+                backup.label
+            );
+            Ok(Done { message, backup: Some(backup.label) })
+        }
+        (Err(failure), _) | (_, Err(failure)) => Err(failure),
+        (Ok(()), Ok(None)) => Err(Failure::passing(
+            "pgBackRest ended well, but the repository does not list the backup",
+        )),
+    }
+}

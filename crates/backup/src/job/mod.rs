@@ -1,0 +1,188 @@
+//! The entrypoint of every Job: wait for the network, `before`, the work, `after`, and then end
+//! the pod's sidecars. No result depends on a sidecar's going.
+
+mod backup;
+mod fetch;
+mod restore;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use pgkeel_bundle::Bundle;
+use pgkeel_election::Name;
+use pgkeel_postgres::process::{Child, reap_orphans};
+use serde::{Deserialize, Serialize};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::catalog::Target;
+use crate::{Failure, agents};
+pub use fetch::fetch_wal;
+pub use restore::RESTORED_DIR;
+
+/// It holds the [`Task`]. The command line stays a few plain words, which any entrypoint can pass on.
+pub const TASK_VARIABLE: &str = "PGKEEL_TASK";
+/// A line of the log that begins so goes on with a percentage, which the operator reads.
+pub const PROGRESS: &str = "pgkeel: copied ";
+/// The kubelet copies it into the pod's status.
+const REPORT_FILE: &str = "/dev/termination-log";
+const NETWORK_LIMIT: Duration = Duration::from_secs(120);
+const HOOK_LIMIT: Duration = Duration::from_secs(3600);
+const QUIT_LIMIT: Duration = Duration::from_secs(1);
+
+/// What the operator asks of a Job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub work: Work,
+    pub before: Vec<String>,
+    pub after: Vec<String>,
+    pub bundle: PathBuf,
+    /// A private folder in memory.
+    pub scratch: PathBuf,
+    /// The data's volume: in each instance for a backup, and in this pod otherwise.
+    pub volume: PathBuf,
+    /// The ports and paths on loopback at which known sidecars quit.
+    pub quit: Vec<(u16, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    Backup(Order),
+    Restore(Target),
+    Verify { repository: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Order {
+    pub name: String,
+    pub uid: String,
+    pub repository: String,
+    /// `full`, `diff` or `incr`.
+    pub kind: String,
+    pub primary: Name,
+    pub standby: Option<Name>,
+    /// The folder of Postgres's socket in each instance.
+    pub socket_dir: String,
+}
+
+/// How a Job says that it went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub outcome: Result<Done, Failure>,
+    /// Why `after` failed. It changes no result.
+    pub after: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Done {
+    /// The label of the backup that was taken or read. None if a restore found data, and left it.
+    pub backup: Option<String>,
+    pub message: String,
+}
+
+pub async fn run() -> Result<()> {
+    let task = std::env::var(TASK_VARIABLE)
+        .with_context(|| format!("the entrypoint must keep {TASK_VARIABLE}"))?;
+    let task: Task =
+        serde_json::from_str(&task).with_context(|| format!("cannot read {TASK_VARIABLE}"))?;
+    let (mut terminate, mut child) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::child())?);
+    tokio::spawn(async move {
+        while child.recv().await.is_some() {
+            reap_orphans();
+        }
+    });
+    let outcome = tokio::select! {
+        outcome = work(&task) => outcome,
+        _ = terminate.recv() => Err(Failure::passing("its pod was told to stop")),
+    };
+    let mut report = Report { outcome, after: None };
+    write(&report);
+    let (word, message, label) = match &report.outcome {
+        Ok(done) => ("success", &done.message, done.backup.as_deref()),
+        Err(failure) => ("failure", &failure.message, None),
+    };
+    tracing::info!("{word}: {message}");
+    let told = [
+        ("PGKEEL_OUTCOME", word),
+        ("PGKEEL_MESSAGE", message),
+        ("PGKEEL_BACKUP", label.unwrap_or_default()),
+    ];
+    report.after =
+        hook(&task, "after", &task.after, &told).await.err().map(|cause| format!("{cause:#}"));
+    write(&report);
+
+    let quit = |(port, path): &(u16, String)| {
+        let (port, path) = (*port, path.clone());
+        async move { timeout(QUIT_LIMIT, pgkeel_link::call_neighbour("POST", port, &path)).await }
+    };
+    futures::future::join_all(task.quit.iter().map(quit)).await;
+    Ok(report.outcome.map(drop)?)
+}
+
+async fn work(task: &Task) -> Result<Done, Failure> {
+    let bundle = Bundle::read(&task.bundle)?;
+    await_network(task, &bundle).await;
+    hook(task, "before", &task.before, &[])
+        .await
+        .map_err(|cause| Failure::lasting(format!("{cause:#}")))?;
+    match &task.work {
+        Work::Backup(order) => backup::back_up(task, &bundle, order).await,
+        Work::Restore(target) => restore::restore(task, &bundle, target).await,
+        Work::Verify { repository } => restore::verify(task, &bundle, repository).await,
+    }
+}
+
+/// A mesh's proxy may start after us, and accepts connections that go nowhere. So this waits for an
+/// answer. If none comes, the work goes on to fail with its own cause.
+async fn await_network(task: &Task, bundle: &Bundle) {
+    let began = Instant::now();
+    loop {
+        let has_answered = match (&task.work, bundle.agents(&bundle.settings.members)) {
+            (Work::Restore(_), _) | (_, None) => {
+                restore::is_source_within_reach(task, bundle).await
+            }
+            (_, Some(agents)) => agents::read(&agents).await.is_ok(),
+        };
+        if has_answered || began.elapsed() > NETWORK_LIMIT {
+            return;
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+async fn hook(task: &Task, which: &str, words: &[String], told: &[(&str, &str)]) -> Result<()> {
+    let Some((program, arguments)) = words.split_first() else { return Ok(()) };
+    let job = match task.work {
+        Work::Backup(_) => "backup",
+        Work::Restore(_) => "restore",
+        Work::Verify { .. } => "verify",
+    };
+    let mut command = tokio::process::Command::new(program);
+    command.args(arguments).env("PGKEEL_JOB", job).envs(told.iter().copied()).kill_on_drop(true);
+    let mut child = Child::spawn(&mut command).with_context(|| format!("`{which}` failed"))?;
+    let status = timeout(HOOK_LIMIT, child.wait())
+        .await
+        .with_context(|| format!("`{which}` did not end within an hour"))??;
+    ensure!(status.success(), "`{which}` failed ({status})");
+    Ok(())
+}
+
+fn write(report: &Report) {
+    if let Err(cause) =
+        std::fs::write(Path::new(REPORT_FILE), serde_json::json!(report).to_string())
+    {
+        tracing::warn!("cannot write {REPORT_FILE}: {cause}");
+    }
+}
+
+fn tell_progress(percent: u8) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "{PROGRESS}{percent}%").ok();
+}

@@ -1,0 +1,276 @@
+//! Restoring a backup and replaying its WAL: for a new cluster, or to show that it can be done.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use pgkeel_bundle::{Bundle, Repository};
+use pgkeel_election::{Backup, History};
+use pgkeel_postgres::DATA_DIR;
+use pgkeel_postgres::config::Parameters;
+use pgkeel_postgres::process::Runner;
+use pgkeel_postgres::programs::Programs;
+use pgkeel_postgres::recovery::{EndedEarly, Recovered, check_pages, recover};
+use tokio::time::sleep;
+
+use super::fetch::{FAILURE_FILE, OUTAGE_LIMIT, REACHED_FILE};
+use super::{Done, Task, tell_progress};
+use crate::catalog::{Catalog, Target};
+use crate::segment::timeline_of;
+use crate::{Failure, PgBackRest, Reach, agents, own_command};
+
+/// Where finished data waits, below the mount point, for the cluster's first instance.
+pub const RESTORED_DIR: &str = "restored";
+const LONGEST_FUTILE_ATTEMPT: Duration = Duration::from_secs(600);
+const WORK_DIR: &str = "restoring";
+
+struct Restorer<'a> {
+    task: &'a Task,
+    bundle: &'a Bundle,
+    pgbackrest: PgBackRest,
+    data: PathBuf,
+}
+
+pub async fn restore(task: &Task, bundle: &Bundle, target: &Target) -> Result<Done, Failure> {
+    if fs::read_dir(task.volume.join(DATA_DIR)).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Ok(Done { backup: None, message: "the volume already holds data".into() });
+    }
+    let source = bundle
+        .settings
+        .restore
+        .as_ref()
+        .ok_or_else(|| Failure::passing("the bundle names no source"))?;
+    let restorer = Restorer::new(task, bundle, &source.repository)?;
+    let mut catalog = restorer.catalog().await?;
+    let mut caveat = String::new();
+    if let Some(cluster) = source.cluster.as_ref().filter(|_| !matches!(target, Target::Backup(_)))
+    {
+        match agents::flush(cluster, &source.repository.name).await {
+            Ok(_) => catalog = restorer.catalog().await?,
+            Err(cause) => caveat = format!(". The source could not archive the rest: {cause}"),
+        }
+    }
+    let (backup, recovered) = restorer.restore(&catalog, target).await?;
+    recovered.stop(&restorer.data).await?;
+    restorer.check_end(&catalog, target)?;
+
+    fs::rename(&restorer.data, task.volume.join(RESTORED_DIR))?;
+    fs::File::open(&task.volume)?.sync_all()?;
+    remove(&task.volume.join(WORK_DIR)).ok();
+    let covered =
+        catalog.marker.as_ref().and_then(|it| it.covered_at).filter(|_| *target == Target::End);
+    let covered =
+        covered.map(|at| format!(", which has every commit up to {at:.0}")).unwrap_or_default();
+    Ok(Done {
+        message: format!("restored from the backup {} to {target}{covered}{caveat}", backup.label),
+        backup: Some(backup.label.clone()),
+    })
+}
+
+pub async fn verify(task: &Task, bundle: &Bundle, repository: &str) -> Result<Done, Failure> {
+    let repository = bundle
+        .repository(repository)
+        .ok_or_else(|| Failure::lasting("the cluster has no such repository"))?;
+    let restorer = Restorer::new(task, bundle, repository)?;
+    let catalog = restorer.catalog().await?;
+    let (backup, recovered) = restorer.restore(&catalog, &Target::End).await?;
+    let (databases, tables) = recovered.read_catalogs(&restorer.run_dir()).await?;
+    recovered.stop(&restorer.data).await?;
+    restorer.check_end(&catalog, &Target::End)?;
+    check_pages(&restorer.runner()?, &restorer.data).await?;
+    let message = format!(
+        "restored {} and its WAL, opened {databases} databases with {tables} tables, and found every page's checksum right",
+        backup.label
+    );
+    Ok(Done { message, backup: Some(backup.label.clone()) })
+}
+
+/// Even a refusal shows that there is a network.
+pub async fn is_source_within_reach(task: &Task, bundle: &Bundle) -> bool {
+    let Some(source) = &bundle.settings.restore else { return true };
+    let ask = async { Restorer::new(task, bundle, &source.repository)?.pgbackrest.list().await };
+    ask.await.err().is_none_or(|failure| failure.is_lasting)
+}
+
+fn remove(dir: &Path) -> std::io::Result<()> {
+    if dir.exists() { fs::remove_dir_all(dir) } else { Ok(()) }
+}
+
+/// Waits out an outage of the repository.
+async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    let mut failing_since = None;
+    loop {
+        let began = Instant::now();
+        let outcome = attempt().await;
+        // An attempt that lasted so long was getting somewhere, so this is a new outage.
+        failing_since = failing_since.filter(|_| began.elapsed() < LONGEST_FUTILE_ATTEMPT);
+        match outcome {
+            Err(failure)
+                if !failure.is_lasting
+                    && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_LIMIT =>
+            {
+                tracing::warn!("waiting for the repository: {failure}");
+                sleep(Duration::from_secs(2)).await;
+            }
+            done => return done,
+        }
+    }
+}
+
+impl<'a> Restorer<'a> {
+    fn new(task: &'a Task, bundle: &'a Bundle, repository: &Repository) -> Result<Self, Failure> {
+        let [data, spool] = ["data", "spool"].map(|it| task.volume.join(WORK_DIR).join(it));
+        let [data_path, spool] = [&data, &spool].map(|it| it.display().to_string());
+        let options =
+            [("pg1-path", data_path.as_str()), ("spool-path", &spool), ("archive-async", "y")];
+        let pgbackrest = PgBackRest::new(
+            &task.scratch.join("pgbackrest"),
+            repository,
+            Reach::Mounted { bundle: &task.bundle },
+            &options,
+        )?;
+        Ok(Self { task, bundle, pgbackrest, data })
+    }
+
+    fn run_dir(&self) -> PathBuf {
+        self.task.scratch.join("postgres")
+    }
+
+    fn runner(&self) -> Result<Runner, Failure> {
+        let programs = Programs::find(None).map_err(|cause| {
+            Failure::lasting(format!("the Job's image cannot restore: {cause:#}"))
+        })?;
+        Ok(Runner::new(programs, &self.task.volume)?)
+    }
+
+    async fn catalog(&self) -> Result<Catalog, Failure> {
+        let catalog = patiently(async || self.pgbackrest.catalog().await).await?;
+        catalog.ok_or_else(|| {
+            Failure::lasting("the repository holds no backup; check its bucket and path")
+        })
+    }
+
+    async fn restore<'c>(
+        &self,
+        catalog: &'c Catalog,
+        target: &Target,
+    ) -> Result<(&'c Backup, Recovered), Failure> {
+        let major = self.runner()?.programs.major;
+        if catalog.major != major.to_string() {
+            let theirs = &catalog.major;
+            return Err(Failure::lasting(format!(
+                "the backups are of Postgres {theirs}, and the image has {major}; use an image of {theirs}"
+            )));
+        }
+        let history =
+            patiently(async || self.pgbackrest.history(catalog, catalog.timeline()).await).await?;
+        let history = history
+            .ok_or_else(|| Failure::lasting("the archive lacks its last timeline's history"))?;
+        let backup = catalog.base_for(&history, target, Timestamp::now())?;
+
+        // Whatever is here is from an earlier attempt, and was never a cluster's data.
+        remove(&self.task.volume.join(WORK_DIR))?;
+        remove(&self.task.volume.join(RESTORED_DIR))?;
+        fs::create_dir_all(&self.data)?;
+        let copy = ["restore", "--type=none", &format!("--set={}", backup.label)];
+        let mut arguments = copy.to_vec();
+        patiently(async || {
+            let copied = self.pgbackrest.run_long(&arguments, tell_progress).await;
+            // A second try keeps the files that are right.
+            arguments = [&copy[..], &["--delta"]].concat();
+            copied
+        })
+        .await?;
+        Ok((backup, self.replay(catalog, &history, backup, target).await?))
+    }
+
+    async fn replay(
+        &self,
+        catalog: &Catalog,
+        history: &History,
+        backup: &Backup,
+        target: &Target,
+    ) -> Result<Recovered, Failure> {
+        let (runner, run_dir) = (self.runner()?, self.run_dir());
+        let attempt = async |target| {
+            let settings = self.settings(catalog, backup, target)?;
+            recover(&runner, &self.data, &run_dir, &self.bundle.settings.parameters, settings).await
+        };
+        let covered_at = catalog.marker.as_ref().and_then(|it| it.covered_at);
+        let recovered = match (attempt(target).await, target) {
+            // Nothing was committed between the archive's last commit and that time.
+            (Err(cause), Target::Time(time))
+                if cause.is::<EndedEarly>()
+                    && Some(*time) <= covered_at
+                    && backup.start >= catalog.gap_before() =>
+            {
+                let recovered = attempt(&Target::End).await?;
+                self.check_end(catalog, &Target::End).map(|()| recovered).map_err(Into::into)
+            }
+            (Err(cause), _) if cause.is::<EndedEarly>() => {
+                Err(catalog.outside_window(history, target).into())
+            }
+            (recovered, _) => recovered,
+        };
+        recovered.map_err(|cause| {
+            match fs::read_to_string(self.pgbackrest.dir().join(FAILURE_FILE)) {
+                Ok(why) => Failure::passing(format!(
+                    "cannot fetch the WAL: {}",
+                    self.pgbackrest.redact(&why)
+                )),
+                Err(_) => Failure::lasting(format!("{cause:#}")),
+            }
+        })
+    }
+
+    fn settings(
+        &self,
+        catalog: &Catalog,
+        backup: &Backup,
+        target: &Target,
+    ) -> anyhow::Result<Parameters> {
+        let newest = catalog.newest_wal.as_deref().unwrap_or_default();
+        let (timeline, newest, stop) = match target {
+            Target::End => (catalog.timeline(), newest, None),
+            Target::Time(time) => (
+                catalog.timeline(),
+                newest,
+                Some(("recovery_target_time", time.strftime("%F %T%.6f+00").to_string())),
+            ),
+            Target::Lsn(lsn) => {
+                (catalog.timeline(), newest, Some(("recovery_target_lsn", lsn.to_string())))
+            }
+            Target::Backup(_) => {
+                let timeline = timeline_of(&backup.last_wal).unwrap_or(1);
+                (
+                    timeline,
+                    backup.last_wal.as_str(),
+                    Some(("recovery_target", "immediate".to_owned())),
+                )
+            }
+        };
+        let fetch =
+            own_command(&["fetch-wal", &self.pgbackrest.dir().display().to_string(), newest])?;
+        // By number, since Postgres's search for the latest stops at the first that was skipped.
+        let always = [
+            ("restore_command", format!("{fetch} %f %p")),
+            ("recovery_target_timeline", timeline.to_string()),
+        ];
+        Ok(always.into_iter().chain(stop).map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
+    /// With no target, Postgres takes a hole in the archive for its end.
+    fn check_end(&self, catalog: &Catalog, target: &Target) -> Result<(), Failure> {
+        let Some(newest) = catalog.newest_wal.as_deref().filter(|_| *target == Target::End) else {
+            return Ok(());
+        };
+        match self.pgbackrest.dir().join(REACHED_FILE).exists() {
+            true => Ok(()),
+            false => Err(Failure::lasting(format!(
+                "the replay ended before {newest}, the archive's last segment, so WAL is missing or \
+                 damaged; restore to an earlier time, or to a backup"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Backups, with pgBackRest: running it, reaching it on another pod, and the Jobs that use it.
+//!
+//! ```text
+//! Job ──> pgbackrest ──tunnel──> agent ──> pgbackrest ──> the data
+//!              └──> S3, GCS, Azure, or a volume <──tunnel── the primary's archiver
+//! ```
+
+pub mod agents;
+pub mod catalog;
+mod failure;
+pub mod job;
+mod pgbackrest;
+pub mod segment;
+pub mod server;
+pub mod tunnel;
+
+pub use failure::Failure;
+pub use pgbackrest::{PgBackRest, Reach, version};
+
+/// Where a volume repository is mounted.
+pub const REPOSITORY_MOUNT: &str = "/var/lib/pgkeel/repository";
+
+/// A command line for Postgres to give to a shell, with this program first. `%f` and `%p` may follow.
+pub fn own_command(words: &[&str]) -> std::io::Result<String> {
+    let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''").replace('%', "%%"));
+    let program = std::env::current_exe()?.display().to_string();
+    Ok(std::iter::once(program.as_str())
+        .chain(words.iter().copied())
+        .map(quote)
+        .collect::<Vec<_>>()
+        .join(" "))
+}

@@ -1,0 +1,75 @@
+//! The repositories, as agents and Jobs are given them.
+
+use std::collections::BTreeMap;
+
+use pgkeel_election::Address;
+use pgkeel_link::Secret;
+use serde::{Deserialize, Serialize};
+
+/// The name in the certificate of every volume repository's server.
+pub const REPOSITORY_HOST: &str = "repository";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Backups {
+    pub repositories: Vec<Repository>,
+    /// Whoever has it may run pgBackRest on the instances and on the repositories' servers.
+    pub token: Secret,
+    /// The longest that a commit waits before its WAL is sent to the repositories.
+    pub archive_timeout_seconds: u64,
+    /// Whether a standby is cloned from a backup. None: when that is cheaper.
+    pub clones_from_repository: Option<bool>,
+}
+
+/// One pgBackRest repository. Each option's name is pgBackRest's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Repository {
+    pub name: String,
+    pub options: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, Secret>,
+    /// The options that name a file, with what the file holds.
+    pub files: BTreeMap<String, Secret>,
+    pub volume: Option<RepositoryVolume>,
+    /// Why it cannot be used, such as a Secret that is missing.
+    pub problem: Option<String>,
+}
+
+/// A Job mounts the claim. An instance, which may be on any node, goes through its server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RepositoryVolume {
+    pub claim: String,
+    pub server: Address,
+}
+
+/// What a new cluster is restored from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub repository: Repository,
+    /// Its cluster, if that still exists, and can be asked to archive what it has not yet.
+    pub cluster: Option<Agents>,
+}
+
+/// All that it takes to call a cluster's agents.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agents {
+    pub addresses: Vec<Address>,
+    pub authority: String,
+    pub token: Secret,
+}
+
+impl crate::Bundle {
+    pub fn repository(&self, name: &str) -> Option<&Repository> {
+        self.settings.backups.as_ref()?.repositories.iter().find(|it| it.name == name)
+    }
+
+    /// The agents of `instances`, if the cluster has backups.
+    pub fn agents<'a>(&self, instances: impl IntoIterator<Item = &'a String>) -> Option<Agents> {
+        let addresses = instances.into_iter().filter_map(|it| self.settings.addresses.get(it));
+        Some(Agents {
+            addresses: addresses.cloned().collect(),
+            authority: self.certificates.authority.clone(),
+            token: self.settings.backups.as_ref()?.token.clone(),
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! The writes that a plan of backups calls for.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch};
+use kube::runtime::events::EventType;
+use kube::{Api, Client, Resource, ResourceExt};
+use pgkeel_api::{BackupStatus, Phase, PostgresBackup};
+use serde_json::json;
+
+use super::Plan;
+use super::observe::list_backups;
+use super::run::{self, Leftover};
+use crate::events::tell;
+use crate::objects::{applied, is_race, refused};
+
+/// A Job is made before a status names it. One that is never named is a leftover, and is removed.
+pub async fn apply(client: &Client, namespace: &str, plan: &mut Plan) -> Result<()> {
+    let jobs = Api::<Job>::namespaced(client.clone(), namespace);
+    let backups = Api::<PostgresBackup>::namespaced(client.clone(), namespace);
+    let unless_raced = |done: kube::Result<()>| {
+        done.or_else(|cause| if is_race(&cause) { Ok(()) } else { Err(cause) })
+    };
+    for Leftover { job, idle_pod } in &plan.leftovers {
+        if let Some(pod) = idle_pod {
+            let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+            unless_raced(
+                pods.delete(pod, &DeleteParams::default().grace_period(1)).await.map(drop),
+            )?;
+        }
+        // In the foreground, so that it is seen until its pod has stopped.
+        let params = if idle_pod.is_some() {
+            DeleteParams::background()
+        } else {
+            DeleteParams::foreground()
+        };
+        unless_raced(jobs.delete(job, &params).await.map(drop))?;
+    }
+    for job in std::mem::take(&mut plan.new_jobs) {
+        let name = job["metadata"]["name"].as_str().unwrap_or_default();
+        match jobs.patch(name, &applied(), &Patch::Apply(&job)).await {
+            Err(cause) if matches!(crate::objects::code(&cause), Some(400 | 403 | 422 | 500)) => {
+                let why = refused("make its Job", cause).message;
+                let verification = plan.status.as_mut().and_then(|it| it.verification.as_mut());
+                let runs = plan
+                    .statuses
+                    .iter_mut()
+                    .map(|(_, it)| &mut it.run)
+                    .chain(plan.restore.as_mut().map(|it| &mut it.run))
+                    .chain(verification);
+                runs.filter(|it| it.job.as_deref() == Some(name))
+                    .for_each(|it| run::end(it, Err(&why), jiff::Timestamp::now()));
+            }
+            made => drop(made.with_context(|| format!("cannot make the Job {name}"))?),
+        }
+    }
+    for (backup, status) in &plan.statuses {
+        publish(client, backup, status).await?;
+    }
+    for backup in &plan.new_backups {
+        unless_raced(backups.create(&Default::default(), backup).await.map(drop))
+            .context("cannot make a scheduled backup")?;
+    }
+    for name in &plan.old_backups {
+        unless_raced(backups.delete(name, &DeleteParams::background()).await.map(drop))?;
+    }
+    Ok(())
+}
+
+/// Tells the backups of a cluster that does not exist what they wait for.
+pub async fn report_orphans(client: &Client, namespace: &str, cluster: &str) -> Result<()> {
+    for backup in list_backups(client, namespace, cluster).await? {
+        let mut status = backup.status.clone().unwrap_or_default();
+        match status.run.phase {
+            Phase::Pending => {
+                status.run.message =
+                    format!("Waiting for the cluster {cluster}, which does not exist.")
+            }
+            Phase::Running => {
+                run::end(&mut status.run, Err("the cluster was deleted"), jiff::Timestamp::now());
+                let jobs = Api::<Job>::namespaced(client.clone(), namespace);
+                jobs.delete(
+                    status.run.job.as_deref().unwrap_or_default(),
+                    &DeleteParams::background(),
+                )
+                .await
+                .ok();
+            }
+            Phase::Completed | Phase::Failed => continue,
+        }
+        publish(client, &backup, &status).await?;
+    }
+    Ok(())
+}
+
+async fn publish(client: &Client, backup: &PostgresBackup, status: &BackupStatus) -> Result<()> {
+    if json!(backup.status) == json!(status) {
+        return Ok(());
+    }
+    let api =
+        Api::<PostgresBackup>::namespaced(client.clone(), &backup.namespace().unwrap_or_default());
+    let patch = json!({"apiVersion": "pgkeel.io/v1", "kind": "PostgresBackup", "metadata": {"uid": backup.uid()}, "status": status});
+    match api.patch_status(&backup.name_any(), &applied(), &Patch::Apply(patch)).await {
+        Err(cause) if is_race(&cause) => return Ok(()),
+        written => drop(written.context("cannot write a backup's status")?),
+    }
+    let (about, run) = (backup.object_ref(&()), &status.run);
+    if run.has_ended() {
+        let kind =
+            if run.phase == Phase::Completed { EventType::Normal } else { EventType::Warning };
+        tell(client, &about, kind, &format!("{:?}", run.phase), &run.message).await;
+        if let Some(why) = &run.after_failure {
+            tell(client, &about, EventType::Warning, "AfterFailed", why).await;
+        }
+    }
+    Ok(())
+}

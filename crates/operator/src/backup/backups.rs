@@ -1,0 +1,230 @@
+//! `PostgresBackup`s: one at a time, each to a result that the repository confirms.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use pgkeel_api::{BackupStatus, BackupType, Backups, Phase, PostgresBackup, parse_duration};
+use pgkeel_backup::job::{Order, Work};
+use pgkeel_election::{Name, Record};
+
+use super::run::{self, Standing};
+use super::{Facts, Plan, health, job};
+use crate::cluster::pod::SOCKET_DIR;
+
+const MOST_ATTEMPTS: i32 = 3;
+/// For the primary to list a backup that its Job says it took.
+const LISTING_LIMIT: SignedDuration = SignedDuration::from_mins(6);
+
+pub fn plan(facts: &Facts, plan: &mut Plan) {
+    let open = || {
+        facts
+            .jobs
+            .backups
+            .iter()
+            .filter(|it| !it.status.as_ref().is_some_and(|it| it.run.has_ended()))
+    };
+    let is_running =
+        |it: &&PostgresBackup| it.status.as_ref().is_some_and(|it| it.run.phase == Phase::Running);
+    let mut ahead = open().find(is_running).map(ResourceExt::name_any);
+    for backup in open() {
+        let mut status = backup.status.clone().unwrap_or_default();
+        let spec = facts.seen.cluster.spec.backups.as_ref();
+        let limit = backup
+            .spec
+            .deadline
+            .as_deref()
+            .and_then(parse_duration)
+            .or(spec.map(Backups::deadline))
+            .unwrap_or_default();
+        match spec.and_then(|it| {
+            it.repository(
+                backup.spec.repository_name.as_deref().or(status.repository_name.as_deref()),
+            )
+        }) {
+            None => {
+                let (cluster, name) =
+                    (facts.seen.name(), backup.spec.repository_name.as_deref().unwrap_or("at all"));
+                let why = format!(
+                    "the cluster {cluster} has no repository {name}; add one to its spec.backups.repositories"
+                );
+                run::end(&mut status.run, Err(&why), facts.now);
+            }
+            Some(_) if is_running(&backup) => follow(facts, backup, &mut status, limit),
+            Some(repository) => {
+                status.repository_name = Some(repository.name.clone());
+                match &ahead {
+                    Some(other) => status.run.message = format!("Waiting for the backup {other}."),
+                    None => begin(facts, backup, &mut status, limit, plan),
+                }
+                ahead = ahead.or((status.run.phase == Phase::Running).then(|| backup.name_any()));
+                plan.look_again(super::POLL);
+            }
+        }
+        plan.statuses.push((backup.clone(), status));
+    }
+}
+
+/// Changes when the primary does, or when the source's pod is replaced.
+fn source_version(facts: &Facts, instance: &str) -> String {
+    let pod = facts.seen.instances.get(instance).filter(|it| it.has_agent && !it.is_terminating);
+    format!("{} {}", facts.seen.record().map_or(0, |it| it.epoch), pod.map_or("", |it| &it.uid))
+}
+
+/// One that streams, and has the primary's own pgBackRest.
+fn fit_standby<'a>(facts: &Facts, record: &'a Record, image: &str) -> Option<&'a Name> {
+    let is_fit = |name: &&Name| {
+        facts
+            .seen
+            .instances
+            .get(*name)
+            .is_some_and(|pod| pod.is_running() && pod.asked_image == image)
+    };
+    record.streaming.iter().rev().find(is_fit)
+}
+
+fn begin(
+    facts: &Facts,
+    backup: &PostgresBackup,
+    status: &mut BackupStatus,
+    limit: Duration,
+    plan: &mut Plan,
+) {
+    let name = status.repository_name.clone().unwrap_or_default();
+    let ready = || {
+        let record = facts
+            .seen
+            .record()
+            .filter(|_| facts.is_available)
+            .ok_or("the cluster to take writes")?;
+        let notes = record
+            .primary()
+            .and_then(|it| record.report(it))
+            .map(|it| &it.notes)
+            .ok_or("a primary")?;
+        if notes.pending_restart.iter().any(|it| it == "archive_mode") {
+            return Err("a restart, which switches archiving on");
+        }
+        notes
+            .archive
+            .get(&name)
+            .filter(|it| it.is_open || it.problem.is_some())
+            .ok_or("the primary to open the repository")?;
+        let repository = facts
+            .bundle
+            .and_then(|it| it.repository(&name))
+            .ok_or("the cluster's spec to be applied")?;
+        let image = facts
+            .seen
+            .primary_image()
+            .filter(|_| !run::is_any_stopping(facts))
+            .ok_or("an earlier Job to stop")?;
+        Ok((record, repository, image))
+    };
+    let (record, repository, image) = match ready() {
+        Ok(all) => all,
+        Err(what) => {
+            status.run.message = format!("Waiting for {what}.");
+            let since = pgkeel_api::Run {
+                start_time: status.run.start_time.clone().or(backup.creation_timestamp()),
+                ..Default::default()
+            };
+            if run::is_past(&since, limit.max(Duration::from_secs(60)), facts.now) {
+                run::end(
+                    &mut status.run,
+                    Err(&format!("{}, waiting for {what}", run::too_late(limit))),
+                    facts.now,
+                );
+            }
+            return;
+        }
+    };
+    let (primary, uid) = (record.claim.primary.clone(), backup.uid().unwrap_or_default());
+    let standby = fit_standby(facts, record, image).cloned();
+    let instance = standby.clone().unwrap_or(primary.clone());
+    (status.source_version, status.instance) =
+        (Some(source_version(facts, &instance)), Some(instance));
+    let job_name = job::name(&backup.name_any(), &uid, status.run.attempts + 1);
+    run::begin(&mut status.run, job_name.clone(), facts.now);
+
+    let kind = backup.spec.kind.unwrap_or(BackupType::Full).short().to_owned();
+    let order = Order {
+        name: backup.name_any(),
+        uid,
+        repository: name,
+        kind,
+        primary,
+        standby,
+        socket_dir: SOCKET_DIR.into(),
+    };
+    let owner = job::owner("PostgresBackup", &backup.metadata);
+    let order = job::Order {
+        name: job_name,
+        owner,
+        work: Work::Backup(order),
+        image,
+        repository,
+        has_server: true,
+        data: None,
+    };
+    plan.new_jobs.push(job::build(facts, order));
+}
+
+fn follow(facts: &Facts, backup: &PostgresBackup, status: &mut BackupStatus, limit: Duration) {
+    let notes = health::notes(facts, status.repository_name.as_deref().unwrap_or_default());
+    let listed = notes
+        .and_then(|it| it.backups.iter().find(|it| Some(&it.uid) == backup.metadata.uid.as_ref()));
+    let has_moved =
+        status.instance.as_ref().map(|it| source_version(facts, it)) != status.source_version;
+    let exited_at =
+        status.run.job.as_ref().and_then(|it| Some(facts.jobs.all.get(it)?.exit.as_ref()?.at));
+    let is_late = run::is_past(&status.run, limit, facts.now);
+
+    let standing = run::follow(&mut status.run, facts);
+    let failure = match (standing, listed) {
+        // `after` has yet to end.
+        (Standing::Working, Some(_)) if !is_late => return,
+        (standing, Some(listed)) => {
+            let said = match standing {
+                Standing::Ended(Ok(done)) => done.message,
+                _ => format!("took the backup {}, though its Job did not end well", listed.label),
+            };
+            status.backup = Some(health::listed(listed));
+            return run::end(&mut status.run, Ok(&said), facts.now);
+        }
+        (Standing::Ended(Ok(_)), None)
+            if exited_at.is_some_and(|at| facts.now.duration_since(at) < LISTING_LIMIT) =>
+        {
+            status.run.message = "Waiting for the repository to list it.".into();
+            return;
+        }
+        (Standing::Ended(Ok(_)), None) => {
+            "its Job claims success, but the repository does not list it".to_owned()
+        }
+        (Standing::Working, None) if is_late => {
+            format!("{}. {}", run::too_late(limit), status.run.message)
+        }
+        (Standing::Working, None) if !has_moved => return,
+        (Standing::Ended(Err(failure)), None)
+            if failure.is_lasting || is_late || (!has_moved && exited_at.is_some()) =>
+        {
+            // A primary that has only just been lost is not yet known to be.
+            let is_fresh = exited_at
+                .is_some_and(|at| facts.now.duration_since(at) < SignedDuration::from_secs(5));
+            if !failure.is_lasting && is_fresh {
+                return;
+            }
+            failure.message
+        }
+        _ if status.run.attempts < MOST_ATTEMPTS => {
+            (status.run.phase, status.run.progress) = (Phase::Pending, None);
+            status.run.message = "It was interrupted, and will be tried again.".into();
+            return;
+        }
+        (Standing::Ended(Err(failure)), None) => failure.message,
+        (Standing::Working, None) => {
+            format!("a failover or a restart interrupted it {MOST_ATTEMPTS} times")
+        }
+    };
+    run::end(&mut status.run, Err(&failure), facts.now);
+}

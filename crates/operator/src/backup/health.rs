@@ -1,0 +1,148 @@
+//! What a cluster's status says of its backups.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use pgkeel_api::{
+    BackupType, Backups, BackupsStatus, Listed, Phase, Problem, Repository, RepositoryStatus,
+};
+use pgkeel_election::{ArchiveNotes, Backup};
+
+use super::{Facts, run, schedule};
+
+const OVERDUE_AFTER: Duration = Duration::from_secs(300);
+
+fn time(second: i64) -> Time {
+    Time(Timestamp::from_second(second).unwrap_or_default())
+}
+
+/// What the primary has found out about a repository, once it has.
+pub fn notes<'a>(facts: &Facts<'a>, repository: &str) -> Option<&'a ArchiveNotes> {
+    let record = facts.seen.record()?;
+    record
+        .report(record.primary()?)?
+        .notes
+        .archive
+        .get(repository)
+        .filter(|it| it.is_open || it.problem.is_some())
+}
+
+pub fn listed(backup: &Backup) -> Listed {
+    Listed {
+        label: backup.label.clone(),
+        name: backup.name.clone(),
+        kind: BackupType::of_short(&backup.kind),
+        time: time(backup.ended_at),
+        size_bytes: backup.database_bytes.cast_signed(),
+        stored_bytes: backup.stored_bytes.cast_signed(),
+        first_wal: backup.first_wal.clone(),
+        last_wal: backup.last_wal.clone(),
+    }
+}
+
+/// What a new primary has not been able to read yet stays as the last one saw it.
+pub fn repositories(facts: &Facts, spec: &Backups) -> Vec<RepositoryStatus> {
+    let old = facts.seen.cluster.status.as_ref().and_then(|it| it.backups.as_ref());
+    let status = |Repository { name, .. }: &Repository| {
+        let was = old.and_then(|it| it.repositories.iter().find(|it| it.name == *name)).cloned();
+        let mut status = RepositoryStatus { name: name.clone(), ..was.unwrap_or_default() };
+        if let Some(notes) = notes(facts, name) {
+            (status.problem, status.backlog_bytes) =
+                (notes.problem.as_deref().map(run::sentence), notes.backlog_bytes.cast_signed());
+            if notes.is_open {
+                status.last_backup = notes.backups.last().map(listed);
+                (status.restorable_from, status.restorable_to) =
+                    notes.window.map(|(first, last)| (time(first), time(last))).unzip();
+            }
+        }
+        status
+    };
+    spec.repositories.iter().map(status).collect()
+}
+
+pub fn judge(facts: &Facts, spec: &Backups, status: &BackupsStatus) -> Result<Problem, Problem> {
+    let own = spec.repositories.iter().flat_map(|it| it.schedules.each().map(|(_, it)| it));
+    for schedule in own.chain(spec.verify.as_ref().map(|it| it.schedule.as_str())) {
+        schedule::around(spec, schedule, facts.now)
+            .map_err(|why| Problem::new("InvalidSchedule", run::sentence(&why)))?;
+    }
+    for RepositoryStatus { name, problem, backlog_bytes, .. } in &status.repositories {
+        if let Some(problem) = problem {
+            let message = format!(
+                "WAL is not archived to {name}, and {} MiB of it waits. {problem}",
+                backlog_bytes >> 20
+            );
+            return Err(Problem::new("ArchivingFailing", message));
+        }
+    }
+    for (repository, status) in spec.repositories.iter().zip(&status.repositories) {
+        judge_backups(facts, spec, repository, status)?;
+    }
+    match status.verification.as_ref().filter(|it| it.phase == Phase::Failed) {
+        Some(failed) => Err(Problem::new(
+            "VerificationFailed",
+            format!("The last verification failed. {}", failed.message),
+        )),
+        None => Ok(Problem::new("Healthy", "Each repository has a backup, and the WAL since.")),
+    }
+}
+
+fn judge_backups(
+    facts: &Facts,
+    spec: &Backups,
+    repository: &Repository,
+    status: &RepositoryStatus,
+) -> Result<(), Problem> {
+    let (name, good_at) = (&repository.name, status.last_backup.as_ref().map(|it| it.time.0));
+    let mut ended = facts.jobs.backups.iter().filter_map(|it| {
+        Some((it, it.status.as_ref().filter(|it| it.repository_name.as_ref() == Some(name))?))
+    });
+    let has_failed_since = |run: &pgkeel_api::Run| {
+        run.phase == Phase::Failed && run.completion_time.as_ref().map(|it| it.0) > good_at
+    };
+    if let Some((backup, status)) =
+        ended.rfind(|(_, it)| it.run.has_ended()).filter(|(_, it)| has_failed_since(&it.run))
+    {
+        return Err(Problem::new(
+            "BackupFailed",
+            format!("The backup {} failed. {}", backup.name_any(), status.run.message),
+        ));
+    }
+    let Some(good_at) = good_at else {
+        return Err(Problem::new(
+            "NoBackup",
+            format!(
+                "{name} has no backup yet, so nothing can be restored from it. Run `pgkeel backup`."
+            ),
+        ));
+    };
+    if status.restorable_from.is_none() {
+        let message = format!(
+            "WAL is missing from {name}, so the present cannot be restored. Run `pgkeel backup`."
+        );
+        return Err(Problem::new("GapInArchive", message));
+    }
+    let due = repository
+        .schedules
+        .each()
+        .filter_map(|(_, it)| Some(schedule::around(spec, it, good_at).ok()?.1))
+        .min();
+    // One that is under way has until its deadline. One that is not has no excuse.
+    let is_under_way = facts
+        .jobs
+        .backups
+        .iter()
+        .any(|it| it.status.as_ref().is_some_and(|it| it.run.phase == Phase::Running));
+    let grace = if is_under_way { spec.deadline() } else { spec.deadline().min(OVERDUE_AFTER) };
+    match due.filter(|due| {
+        facts.now.duration_since(*due).try_into().is_ok_and(|late: Duration| late > grace)
+    }) {
+        Some(due) => Err(Problem::new(
+            "BackupOverdue",
+            format!("A backup to {name} was due at {due}, and the last is from {good_at}."),
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,109 @@
+//! The Job for a backup, a restore or a verification.
+
+use pgkeel_api::names::{self, JOB_CONTAINER, JOB_LABEL, MANAGED_BY, REPOSITORY_LABEL};
+use pgkeel_backup::REPOSITORY_MOUNT;
+use pgkeel_backup::job::{TASK_VARIABLE, Task, Work};
+use pgkeel_bundle::Repository;
+use pgkeel_inject::merge;
+use pgkeel_inject::neighbours::{KNOWN, QUIT_ANNOTATIONS};
+use serde_json::{Value, json};
+
+use super::Facts;
+use crate::cluster::pod::{self, DATA_MOUNT, RUN_DIR};
+
+/// A finished Job is kept this long for its log. Its result is in a status.
+const KEPT_SECONDS: u32 = 24 * 3600;
+
+pub struct Order<'a> {
+    pub name: String,
+    /// A reference to the resource that it goes with.
+    pub owner: Value,
+    pub work: Work,
+    /// Unless `backups.job.image` says otherwise.
+    pub image: &'a str,
+    pub repository: &'a Repository,
+    /// Whether that repository's server runs, and so has its volume on some node.
+    pub has_server: bool,
+    /// The volume to restore into.
+    pub data: Option<Value>,
+}
+
+/// Within the 63 characters of a label, since Kubernetes labels a Job's pod with it.
+pub fn name(prefix: &str, unique: &str, attempt: i32) -> String {
+    let prefix = prefix[..prefix.len().min(48)].replace('.', "-");
+    format!("{}-{}-{attempt}", prefix.trim_end_matches('-'), &pgkeel_link::digest(unique)[..6])
+}
+
+pub fn owner(kind: &str, metadata: &kube::api::ObjectMeta) -> Value {
+    json!({"apiVersion": "pgkeel.io/v1", "kind": kind, "name": metadata.name, "uid": metadata.uid, "controller": true})
+}
+
+pub fn build(facts: &Facts, order: Order) -> Value {
+    let custom =
+        facts.seen.cluster.spec.backups.as_ref().map(|it| it.job.clone()).unwrap_or_default();
+    let mut labels = json!({JOB_LABEL: facts.seen.name(), MANAGED_BY.0: MANAGED_BY.1});
+    if let Work::Backup(backup) = &order.work {
+        labels[names::BACKUP_LABEL] = backup.name.as_str().into();
+    }
+    let only_reads = !matches!(order.work, Work::Backup(_));
+    let task = Task {
+        work: order.work,
+        before: custom.before,
+        after: custom.after,
+        bundle: pod::bundle_file().into(),
+        scratch: RUN_DIR.into(),
+        volume: DATA_MOUNT.into(),
+        quit: KNOWN
+            .iter()
+            .filter_map(|it| it.quit)
+            .map(|(port, path)| (port, path.to_owned()))
+            .collect(),
+    };
+    let image = if custom.image.is_empty() { order.image } else { &custom.image };
+    let mut spec = pod::companion(facts.seen, facts.operator, JOB_CONTAINER, image, &["job"]);
+    let container = &mut spec["containers"][0];
+    container["env"] =
+        json!([{"name": TASK_VARIABLE, "value": json!(task).to_string().replace('$', "$$")}]);
+    if !custom.command.is_empty() {
+        container["args"] = std::mem::replace(&mut container["command"], json!(custom.command));
+    }
+
+    let mut mount = |name: &str, path: &str, mut volume: Value, is_read_only: bool| {
+        volume["name"] = name.into();
+        let mount = json!({"name": name, "mountPath": path, "readOnly": is_read_only});
+        merge(
+            &mut spec,
+            &json!({"volumes": [volume], "containers": [{"name": JOB_CONTAINER, "volumeMounts": [mount]}]}),
+        );
+    };
+    order.data.into_iter().for_each(|volume| mount("data", DATA_MOUNT, volume, false));
+    if let Some(volume) = &order.repository.volume {
+        mount(
+            "repository",
+            REPOSITORY_MOUNT,
+            json!({"persistentVolumeClaim": {"claimName": volume.claim}}),
+            only_reads,
+        );
+        // A `ReadWriteOnce` volume can be shared only within a node.
+        if let Some((server, _)) = volume.server.host.split_once('.').filter(|_| order.has_server) {
+            let beside = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {REPOSITORY_LABEL: server}}});
+            spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+                json!([beside]);
+        }
+    }
+
+    let mut annotations: Value = QUIT_ANNOTATIONS.into_iter().collect();
+    annotations["kubectl.kubernetes.io/default-container"] = JOB_CONTAINER.into();
+    let mut template = json!({"metadata": {"annotations": annotations}, "spec": spec});
+    custom.pod_template.iter().for_each(|patch| merge(&mut template, patch));
+    // Whatever the patch says, the operator must find the pod, and it must get one try.
+    merge(
+        &mut template,
+        &json!({"metadata": {"labels": labels}, "spec": {"restartPolicy": "Never"}}),
+    );
+    json!({
+        "apiVersion": "batch/v1", "kind": "Job",
+        "metadata": {"name": order.name, "labels": labels, "ownerReferences": [order.owner]},
+        "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": KEPT_SECONDS, "template": template},
+    })
+}

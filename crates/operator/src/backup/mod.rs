@@ -1,0 +1,93 @@
+//! A cluster's backups, its restore and its verifications: the second half of its reconciliation.
+//!
+//! ```text
+//! observe ──> plan (backups, schedule, restore, verify, health) ──> apply
+//! ```
+//!
+//! A result goes into a status first. Only a later pass, which reads it there, removes what is left
+//! of the Job.
+
+mod apply;
+mod backups;
+mod health;
+mod job;
+mod observe;
+mod restore;
+mod run;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pgkeel_api::{BackupStatus, BackupsStatus, PostgresBackup, Problem, RestoreStatus};
+use pgkeel_bundle::Bundle;
+use serde_json::Value;
+
+use crate::Operator;
+use crate::cluster::Seen;
+pub(crate) use apply::{apply, report_orphans};
+pub use health::listed;
+pub(crate) use observe::{Jobs, observe};
+
+/// While a Job runs, its log is read this often.
+const POLL: Duration = Duration::from_secs(2);
+
+/// All that a plan depends on.
+pub(crate) struct Facts<'a> {
+    pub seen: &'a Seen,
+    pub jobs: &'a Jobs,
+    /// The one that the instances have been given, and Jobs will be.
+    pub bundle: Option<&'a Bundle>,
+    pub is_available: bool,
+    pub operator: &'a Operator,
+    pub now: Timestamp,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub statuses: Vec<(PostgresBackup, BackupStatus)>,
+    pub new_jobs: Vec<Value>,
+    pub new_backups: Vec<PostgresBackup>,
+    /// Old scheduled `PostgresBackup`s. What they took stays in the repository.
+    pub old_backups: Vec<String>,
+    pub leftovers: Vec<run::Leftover>,
+    pub status: Option<BackupsStatus>,
+    pub restore: Option<RestoreStatus>,
+    /// What keeps the cluster from starting.
+    pub restoring: Option<Problem>,
+    pub health: Option<Result<Problem, Problem>>,
+    pub look_again_in: Option<Duration>,
+}
+
+impl Plan {
+    fn look_again(&mut self, within: Duration) {
+        self.look_again_in = Some(self.look_again_in.map_or(within, |it| it.min(within)));
+    }
+}
+
+pub(crate) fn plan(facts: &Facts) -> Plan {
+    let mut plan = Plan { leftovers: run::leftovers(facts), ..Plan::default() };
+    restore::plan(facts, &mut plan);
+    backups::plan(facts, &mut plan);
+    if let Some(spec) = &facts.seen.cluster.spec.backups {
+        schedule::plan(facts, spec, &mut plan);
+        let verification = verify::plan(facts, spec, &mut plan);
+        let status =
+            BackupsStatus { repositories: health::repositories(facts, spec), verification };
+        let health = health::judge(facts, spec, &status);
+        // Secrets are not watched.
+        if health.is_err() {
+            plan.look_again(POLL * 5);
+        }
+        (plan.status, plan.health) = (Some(status), Some(health));
+    }
+    if facts.jobs.all.values().any(|job| !job.has_finished || job.holds_data)
+        || !plan.new_jobs.is_empty()
+    {
+        plan.look_again(POLL);
+    }
+    plan
+}

@@ -1,0 +1,161 @@
+//! Reading a cluster's `PostgresBackup`s, and how each of its Jobs stands.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job as KubeJob;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::api::{ListParams, LogParams};
+use kube::{Api, Client, ResourceExt};
+use pgkeel_api::PostgresBackup;
+use pgkeel_api::names::{BACKUP_LABEL, JOB_CONTAINER, JOB_LABEL};
+use pgkeel_backup::job::Report;
+
+use crate::cluster::{Seen, latest_refusal, why_stuck};
+
+const LOG_LINES: i64 = 40;
+
+#[derive(Default)]
+pub struct Jobs {
+    /// The oldest first.
+    pub backups: Vec<PostgresBackup>,
+    pub all: BTreeMap<String, Job>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub created: Timestamp,
+    pub pod: Option<String>,
+    /// Nothing of it runs, or ever will.
+    pub has_finished: bool,
+    pub deleted_at: Option<Timestamp>,
+    pub has_started: bool,
+    /// Its pod holds a data volume for as long as it exists.
+    pub holds_data: bool,
+    /// Why it cannot start, in Kubernetes's words.
+    pub stuck: Option<String>,
+    pub exit: Option<Exit>,
+    pub log: String,
+}
+
+/// How our container ended, whatever the others do.
+#[derive(Clone, Debug)]
+pub struct Exit {
+    pub at: Timestamp,
+    /// None if our program never ran, or was killed. Then `how` says what Kubernetes saw.
+    pub report: Option<Report>,
+    pub how: String,
+}
+
+pub async fn list_backups(
+    client: &Client,
+    namespace: &str,
+    cluster: &str,
+) -> Result<Vec<PostgresBackup>> {
+    let params = ListParams::default().fields(&format!("spec.cluster.name={cluster}"));
+    let listed = Api::<PostgresBackup>::namespaced(client.clone(), namespace).list(&params).await;
+    let mut backups = listed.context("cannot list the backups")?.items;
+    backups.retain(|it| it.metadata.deletion_timestamp.is_none());
+    backups.sort_by_key(|it| {
+        (it.creation_timestamp(), it.spec.kind.map(|kind| kind as u8), it.name_any())
+    });
+    Ok(backups)
+}
+
+pub async fn observe(client: &Client, seen: &Seen) -> Result<Jobs> {
+    let backups = list_backups(client, seen.namespace(), seen.name()).await?;
+    let spec = &seen.cluster.spec;
+    if backups.is_empty() && spec.backups.is_none() && spec.restore.is_none() {
+        return Ok(Jobs::default());
+    }
+    let ours = ListParams::default().labels(&format!("{JOB_LABEL}={}", seen.name()));
+    let api = Api::<Pod>::namespaced(client.clone(), seen.namespace());
+    let jobs = Api::<KubeJob>::namespaced(client.clone(), seen.namespace())
+        .list(&ours)
+        .await
+        .context("cannot list the Jobs")?;
+    let pods = api.list(&ours).await.context("cannot list the Jobs' pods")?;
+
+    let awaited = super::run::awaited(seen, &backups);
+    let mut all = BTreeMap::new();
+    for object in jobs {
+        let pod = pods.iter().find(|pod| {
+            pod.owner_references().iter().any(|it| Some(&it.uid) == object.metadata.uid.as_ref())
+        });
+        let mut job = Job::of(&object, pod);
+        match &job.pod {
+            _ if !awaited.contains(&object.name_any()) => {}
+            Some(pod) if job.has_started => {
+                let params = LogParams {
+                    container: Some(JOB_CONTAINER.into()),
+                    tail_lines: Some(LOG_LINES),
+                    limit_bytes: Some(64 << 10),
+                    ..LogParams::default()
+                };
+                // A node that is cut off has no log to give.
+                let log = tokio::time::timeout(super::POLL, api.logs(pod, &params)).await;
+                job.log = log.ok().and_then(Result::ok).unwrap_or_default();
+            }
+            Some(_) => {}
+            None => {
+                job.stuck =
+                    latest_refusal(client, seen.namespace(), &object.uid().unwrap_or_default())
+                        .await?
+            }
+        }
+        all.insert(object.name_any(), job);
+    }
+    Ok(Jobs { backups, all })
+}
+
+impl Job {
+    fn of(job: &KubeJob, pod: Option<&Pod>) -> Self {
+        let status = pod.and_then(|it| it.status.clone()).unwrap_or_default();
+        let ours = status.container_statuses.iter().flatten().find(|it| it.name == JOB_CONTAINER);
+        let conditions = job.status.as_ref().and_then(|it| it.conditions.as_ref());
+        let verdict = conditions.into_iter().flatten().find(|it| {
+            ["Complete", "Failed", "FailureTarget"].contains(&it.type_.as_str())
+                && it.status == "True"
+        });
+        let ended = ours.and_then(|it| it.state.as_ref()?.terminated.as_ref()).map(|it| Exit {
+            at: it.finished_at.as_ref().map(|it| it.0).unwrap_or_default(),
+            report: it.message.as_ref().and_then(|it| serde_json::from_str(it).ok()),
+            how: match (it.reason.as_deref(), &it.message) {
+                (Some("Completed" | "Error") | None, _) => format!("exit code {}", it.exit_code),
+                (Some(reason), message) => {
+                    format!("{reason} {}", message.as_deref().unwrap_or_default())
+                }
+            },
+        });
+        // Its pod was evicted or deleted, or an init container failed.
+        let is_going = pod.is_some_and(|it| {
+            it.metadata.deletion_timestamp.as_ref().is_some_and(|at| at.0 > Timestamp::now())
+        });
+        let lost = verdict.filter(|_| !is_going).map(|it| Exit {
+            at: it.last_transition_time.as_ref().map(|it| it.0).unwrap_or_default(),
+            report: None,
+            how: status.message.clone().unwrap_or("its pod was removed, or could not start".into()),
+        });
+        let is_over =
+            |it: &ContainerStatus| it.state.as_ref().is_some_and(|it| it.terminated.is_some());
+        let all_ended =
+            status.container_statuses.as_ref().is_some_and(|all| all.iter().all(is_over));
+        Self {
+            created: job.creation_timestamp().map(|it| it.0).unwrap_or_default(),
+            pod: pod.map(ResourceExt::name_any),
+            has_finished: match pod {
+                Some(_) => {
+                    all_ended || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))
+                }
+                None => verdict.is_some(),
+            },
+            deleted_at: job.metadata.deletion_timestamp.as_ref().map(|it| it.0),
+            holds_data: !job.labels().contains_key(BACKUP_LABEL),
+            has_started: ours.is_some_and(|it| it.container_id.is_some()),
+            stuck: why_stuck(&status),
+            exit: ended.or(lost),
+            log: String::new(),
+        }
+    }
+}

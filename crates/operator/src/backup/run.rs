@@ -1,0 +1,152 @@
+//! What backups, restores and verifications have in common: following one Job to its result.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use pgkeel_api::{Phase, PostgresBackup, Run};
+use pgkeel_backup::Failure;
+use pgkeel_backup::job::{Done, PROGRESS};
+
+use super::Facts;
+use super::observe::Job;
+use crate::cluster::Seen;
+
+/// For sidecars to quit by themselves once our container has ended.
+const QUIT_GRACE: SignedDuration = SignedDuration::from_secs(3);
+/// A pod that cannot start for this long has failed, and holds up no other.
+const STUCK_LIMIT: SignedDuration = SignedDuration::from_mins(10);
+/// A pod on a lost node is never seen to stop. Its tunnels have closed by then.
+const STOP_LIMIT: SignedDuration = SignedDuration::from_secs(45);
+const LONGEST_LOG: usize = 2000;
+
+/// A Job that nobody waits for, and that has not finished or holds a volume.
+#[derive(Debug, PartialEq)]
+pub struct Leftover {
+    pub job: String,
+    /// Its pod, if only sidecars keep that. They get no time to stop.
+    pub idle_pod: Option<String>,
+}
+
+pub enum Standing {
+    Working,
+    Ended(Result<Done, Failure>),
+}
+
+/// The Jobs that some status still waits for.
+pub fn awaited(seen: &Seen, backups: &[PostgresBackup]) -> BTreeSet<String> {
+    let status = seen.cluster.status.as_ref();
+    let restore = status.and_then(|it| Some(&it.restore.as_ref()?.run));
+    let verification = status.and_then(|it| it.backups.as_ref()?.verification.as_ref());
+    let runs = backups
+        .iter()
+        .filter_map(|it| Some(&it.status.as_ref()?.run))
+        .chain(restore)
+        .chain(verification);
+    runs.filter(|run| run.phase == Phase::Running).filter_map(|run| run.job.clone()).collect()
+}
+
+pub fn leftovers(facts: &Facts) -> Vec<Leftover> {
+    let awaited = awaited(facts.seen, &facts.jobs.backups);
+    let unwanted =
+        facts.jobs.all.iter().filter(|(name, job)| {
+            (!job.has_finished || job.holds_data) && !awaited.contains(*name)
+        });
+    let leftover = |(name, job): (&String, &Job)| match &job.exit {
+        Some(exit) if !job.has_finished && facts.now.duration_since(exit.at) < QUIT_GRACE => None,
+        Some(_) => Some(Leftover { job: name.clone(), idle_pod: job.pod.clone() }),
+        None => job.deleted_at.is_none().then(|| Leftover { job: name.clone(), idle_pod: None }),
+    };
+    unwanted.filter_map(leftover).collect()
+}
+
+/// Whether a Job that nobody waits for may still be at work.
+pub fn is_any_stopping(facts: &Facts) -> bool {
+    let awaited = awaited(facts.seen, &facts.jobs.backups);
+    facts.jobs.all.iter().any(|(name, job)| {
+        !awaited.contains(name)
+            && !job.has_finished
+            && job.exit.is_none()
+            && job.deleted_at.is_none_or(|at| facts.now.duration_since(at) < STOP_LIMIT)
+    })
+}
+
+pub fn begin(run: &mut Run, job: String, now: Timestamp) {
+    *run = Run {
+        phase: Phase::Running,
+        message: "Its pod is starting.".into(),
+        start_time: run.start_time.take().or(Some(Time(now))),
+        job: Some(job),
+        attempts: run.attempts + 1,
+        ..Run::default()
+    };
+}
+
+pub fn end(run: &mut Run, outcome: Result<&str, &str>, now: Timestamp) {
+    let (Ok(said) | Err(said)) = outcome;
+    run.phase = if outcome.is_ok() { Phase::Completed } else { Phase::Failed };
+    run.progress = if outcome.is_ok() { Some(100) } else { run.progress };
+    (run.message, run.completion_time) = (sentence(said), Some(Time(now)));
+}
+
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.trim_end_matches(['.', ' ']).chars();
+    let is_name = text.starts_with("pg");
+    let first = letters.next().map(|it| if is_name { it } else { it.to_ascii_uppercase() });
+    first.into_iter().chain(letters.take(LONGEST_LOG)).chain(['.']).collect()
+}
+
+pub fn is_past(run: &Run, limit: Duration, now: Timestamp) -> bool {
+    run.start_time.as_ref().is_some_and(|it| {
+        now.duration_since(it.0).try_into().is_ok_and(|age: Duration| age > limit)
+    })
+}
+
+/// Takes a running Job's progress and log into `run`, and says whether it has a result.
+pub fn follow(run: &mut Run, facts: &Facts) -> Standing {
+    let Some(job) = run.job.as_ref().and_then(|it| facts.jobs.all.get(it)) else {
+        return Standing::Ended(Err(Failure::passing("its Job was deleted, or could not be made")));
+    };
+    let percent = |line: &str| line.strip_prefix(PROGRESS)?.trim_end_matches('%').parse().ok();
+    run.progress = job.log.lines().rev().find_map(percent).or(run.progress);
+    let said: Vec<_> = job.log.lines().filter(|line| percent(line).is_none()).collect();
+    let Some(exit) = &job.exit else {
+        let waits = job
+            .log
+            .lines()
+            .last()
+            .and_then(|line| Some(&line[line.find("waiting for the repository")?..]));
+        run.message = match (&job.stuck, job.has_started) {
+            (Some(why), _) if facts.now.duration_since(job.created) > STUCK_LIMIT => {
+                return Standing::Ended(Err(Failure::lasting(format!(
+                    "its pod cannot start: {why}"
+                ))));
+            }
+            (Some(why), _) => sentence(&format!("its pod cannot start: {why}")),
+            (None, true) => waits.map_or("It is under way.".into(), sentence),
+            (None, false) => "Its pod is starting.".into(),
+        };
+        return Standing::Working;
+    };
+    let log = said.join("\n");
+    run.log = Some(log[log.ceil_char_boundary(log.len().saturating_sub(LONGEST_LOG))..].to_owned())
+        .filter(|it| !it.is_empty())
+        .or(run.log.take());
+    run.after_failure = exit.report.as_ref().and_then(|it| it.after.clone());
+    Standing::Ended(match &exit.report {
+        Some(report) => report.outcome.clone(),
+        None if exit.how.starts_with("exit code") => Err(Failure::lasting(format!(
+            "the container ended with {}, and pgkeel gave no result; an entrypoint of your own must run its arguments",
+            exit.how
+        ))),
+        None => Err(Failure::passing(format!("it was cut short: {}", exit.how))),
+    })
+}
+
+pub fn too_late(limit: Duration) -> String {
+    format!(
+        "it did not end within its deadline of {:#}",
+        SignedDuration::try_from(limit).unwrap_or_default()
+    )
+}

@@ -1,0 +1,154 @@
+//! Plans for situations that take hours on the lab, or a liar.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use pgkeel_api::{BackupSpec, LocalCluster, Phase, PostgresBackup};
+use pgkeel_backup::job::{Done, Report};
+use pgkeel_election::{ArchiveNotes, Backup, Document};
+use serde_json::json;
+
+use super::observe::{Exit, Job};
+use super::{Facts, Jobs, Plan, plan};
+use crate::cluster::Seen;
+use crate::cluster::tests::{healthy, operator, plan_for};
+
+/// A Thursday.
+const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+struct World {
+    seen: Seen,
+    jobs: Jobs,
+}
+
+impl World {
+    /// A healthy cluster that took a backup in its first minute.
+    fn new(schedules: serde_json::Value) -> Self {
+        let mut seen = healthy();
+        let spec = json!({"repositories": [{"name": "main", "s3": {"bucket": "b"}, "schedules": schedules}], "deadline": "1h"});
+        seen.cluster.spec.backups = serde_json::from_value(spec).unwrap();
+        let mut world = Self { seen, jobs: Jobs::default() };
+        let first = Backup { ended_at: 60, ..Backup::default() };
+        let notes = ArchiveNotes {
+            is_open: true,
+            window: Some((60, 60)),
+            backups: vec![first],
+            ..ArchiveNotes::default()
+        };
+        world.change(|record| {
+            _ = record.reports.get_mut("shop-0").unwrap().notes.archive.insert("main".into(), notes)
+        });
+        world
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut pgkeel_election::Record)) {
+        let mut record = self.seen.record().unwrap().clone();
+        change(&mut record);
+        self.seen.stored.as_mut().unwrap().document = Document::from(record);
+    }
+
+    fn ask(&mut self, name: &str) {
+        let spec =
+            BackupSpec { cluster: LocalCluster { name: "shop".into() }, ..BackupSpec::default() };
+        self.jobs.backups.push(PostgresBackup::new(name, spec));
+    }
+
+    /// Plans at some minute, and applies that as the API server would.
+    fn at(&mut self, minute: i64) -> Plan {
+        let (bundle, now) =
+            (plan_for(&self.seen).bundle, START + SignedDuration::from_mins(minute));
+        let plan = plan(&Facts {
+            seen: &self.seen,
+            jobs: &self.jobs,
+            bundle: bundle.as_ref(),
+            is_available: true,
+            operator: &operator(),
+            now,
+        });
+        for (backup, status) in &plan.statuses {
+            self.jobs
+                .backups
+                .iter_mut()
+                .find(|it| it.name_any() == backup.name_any())
+                .unwrap()
+                .status = Some(status.clone());
+        }
+        self.jobs.all.retain(|name, _| plan.leftovers.iter().all(|it| it.job != *name));
+        for job in &plan.new_jobs {
+            self.jobs.all.insert(
+                job["metadata"]["name"].as_str().unwrap().into(),
+                Job { created: now, has_started: true, ..Job::default() },
+            );
+        }
+        self.jobs.backups.extend(plan.new_backups.clone());
+        plan
+    }
+
+    fn phases(&self) -> Vec<Phase> {
+        self.jobs.backups.iter().map(|it| it.status.clone().unwrap_or_default().run.phase).collect()
+    }
+}
+
+#[test]
+fn a_backup_that_hangs_fails_at_its_deadline_and_the_next_begins_when_it_has_gone() {
+    let mut world = World::new(json!({}));
+    world.ask("stuck");
+    world.ask("next");
+    assert_eq!(world.at(0).new_jobs.len(), 1);
+    assert!(world.at(60).new_jobs.is_empty());
+    assert_eq!(world.phases(), [Phase::Running, Phase::Pending]);
+    world.at(61);
+    assert_eq!(world.at(61).leftovers.len(), 1);
+    world.at(61);
+    assert_eq!(world.phases(), [Phase::Failed, Phase::Running]);
+}
+
+#[test]
+fn a_job_that_claims_a_backup_which_is_not_listed_fails() {
+    let mut world = World::new(json!({}));
+    world.ask("lie");
+    world.at(0);
+    let report = Some(Report { outcome: Ok(Done::default()), after: None });
+    world.jobs.all.values_mut().for_each(|job| {
+        job.exit = Some(Exit { at: START, report: report.clone(), how: String::new() })
+    });
+    world.at(1);
+    assert_eq!(world.phases(), [Phase::Running]);
+    world.at(7);
+    assert_eq!(world.phases(), [Phase::Failed]);
+}
+
+#[test]
+fn a_backup_whose_source_keeps_being_replaced_gets_three_tries() {
+    let mut world = World::new(json!({}));
+    world.ask("unlucky");
+    let mut jobs = 0;
+    for minute in 0..12 {
+        jobs += world.at(minute).new_jobs.len();
+        world.seen.instances.values_mut().for_each(|pod| pod.uid = minute.to_string());
+    }
+    assert_eq!((jobs, world.phases()), (3, vec![Phase::Failed]));
+}
+
+#[test]
+fn schedules_make_one_backup_at_once_and_one_for_all_missed_times() {
+    let mut world = World::new(json!({"full": "0 2 * * 0", "incremental": "0 2 * * 1-6"}));
+    let mut made = |minute| {
+        let plan = world.at(minute);
+        for backup in &mut world.jobs.backups {
+            backup.status.get_or_insert_default().run.phase = Phase::Completed;
+        }
+        (
+            plan.new_backups.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(" "),
+            plan.health.unwrap().err().map(|it| it.reason),
+        )
+    };
+    assert_eq!(made(1), ("shop-main-full-700101000000".into(), None));
+    assert_eq!(made(119), (String::new(), None));
+    assert_eq!(made(120), ("shop-main-incr-700101020000".into(), None));
+    assert_eq!(made(126), (String::new(), Some("BackupOverdue")));
+    assert_eq!(made(20 * 24 * 60).0, "shop-main-full-700118020000 shop-main-incr-700120020000");
+    assert_eq!(
+        World::new(json!({"full": "0 2 30 2 *"})).at(1).health.unwrap().unwrap_err().reason,
+        "InvalidSchedule"
+    );
+}

@@ -1,0 +1,331 @@
+//! The repositories: as the bundle gives them, and each volume's claim and server.
+
+use kube::ResourceExt;
+use pgkeel_api::names::{self, AGENT_PORT, MANAGED_BY, REPOSITORY_LABEL};
+use pgkeel_api::{ObjectStore, PostgresCluster, Problem, SecretKey, UriStyle, parse_duration};
+use pgkeel_backup::REPOSITORY_MOUNT;
+use pgkeel_bundle::{Backups, Bundle, Repository, RepositoryVolume, Source};
+use pgkeel_election::{Address, decode_versioned};
+use pgkeel_inject::merge;
+use pgkeel_link::{Authority, Secret};
+use serde_json::json;
+
+use super::secrets::read;
+use super::{Draft, Key, Kind, pod};
+use crate::Operator;
+use crate::cluster::observe::Seen;
+
+const DEFAULT_PROCESSES: u8 = 2;
+/// pgBackRest's largest.
+const KEEP_ALL: u32 = 9_999_999;
+
+/// Every object that this file makes or reads.
+pub(super) fn keys(cluster: &PostgresCluster) -> Vec<Key> {
+    let (name, mut keys) = (cluster.name_any(), Vec::new());
+    let own = cluster.spec.backups.iter().flat_map(|it| &it.repositories);
+    for server in
+        own.clone().filter(|it| it.volume.is_some()).map(|it| names::repository(&name, &it.name))
+    {
+        keys.extend(
+            [Kind::Volume, Kind::Service, Kind::Deployment].map(|kind| (kind, server.clone())),
+        );
+    }
+    let from = cluster.spec.restore.as_ref().filter(|_| !cluster.is_restored()).map(|it| &it.from);
+    for repository in own.chain(from.and_then(|it| it.repository.as_ref())) {
+        let store = repository.object_store().cloned().unwrap_or_default();
+        let keyed = store
+            .ca_secret_ref
+            .iter()
+            .chain(repository.encryption.iter().map(|it| &it.passphrase_secret_ref));
+        keys.extend(
+            keyed
+                .map(|it| it.name.clone())
+                .chain(store.secret_name.clone())
+                .map(|it| (Kind::Secret, it)),
+        );
+        keys.extend(
+            repository
+                .volume
+                .as_ref()
+                .and_then(|it| it.claim_name.clone())
+                .map(|it| (Kind::Volume, it)),
+        );
+    }
+    if let Some((source, from)) = from.and_then(|it| Some((it.cluster.as_ref()?, it))) {
+        keys.push((Kind::Secret, names::agent(source)));
+        keys.extend(
+            from.repository_name.iter().map(|it| (Kind::Volume, names::repository(source, it))),
+        );
+    }
+    keys
+}
+
+pub(super) fn backups(seen: &Seen, authority: &Authority) -> Option<Backups> {
+    let spec = seen.cluster.spec.backups.as_ref()?;
+    Some(Backups {
+        repositories: spec.repositories.iter().map(|it| repository(seen, it)).collect(),
+        token: authority.0.key.derive("pgbackrest"),
+        archive_timeout_seconds: spec
+            .archive_timeout
+            .as_deref()
+            .and_then(parse_duration)
+            .map_or(60, |it| it.as_secs()),
+        clones_from_repository: spec.clone_from_repository,
+    })
+}
+
+/// A Secret that is missing is the repository's problem, and holds up nothing else.
+fn repository(seen: &Seen, spec: &pgkeel_api::Repository) -> Repository {
+    let mut repository = Repository { name: spec.name.clone(), ..Repository::default() };
+    let processes =
+        seen.cluster.spec.backups.as_ref().and_then(|it| it.processes).unwrap_or(DEFAULT_PROCESSES);
+    let retention = &spec.retention;
+    let options = [
+        ("compress-type", Some("zst".to_owned())),
+        ("process-max", Some(processes.to_string())),
+        (
+            "repo1-retention-full",
+            Some(retention.days.or(retention.full).unwrap_or(KEEP_ALL).to_string()),
+        ),
+        ("repo1-retention-full-type", retention.days.map(|_| "time".to_owned())),
+        ("repo1-retention-diff", retention.differential.map(|it| it.to_string())),
+    ];
+    repository.options =
+        options.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    repository.volume = spec.volume.as_ref().map(|volume| {
+        let server = names::repository(seen.name(), &spec.name);
+        let host = format!("{server}.{}.svc", seen.namespace());
+        RepositoryVolume {
+            claim: volume.claim_name.clone().unwrap_or(server),
+            server: Address { host, port: AGENT_PORT, agent_port: AGENT_PORT },
+        }
+    });
+    repository.problem = locate(seen, spec, &mut repository).err();
+    repository
+}
+
+fn locate(seen: &Seen, spec: &pgkeel_api::Repository, into: &mut Repository) -> Result<(), String> {
+    // Tools that make Secrets tend to leave a line break at the end.
+    let optional = |secret: &str, key: &str| {
+        read(seen, secret, key)
+            .map(|it| it.trim().to_owned())
+            .filter(|it| !it.is_empty())
+            .map(Secret::from)
+    };
+    let needed = |secret: &str, key: &str| {
+        optional(secret, key)
+            .ok_or_else(|| format!("the Secret {secret} is missing, or has no {key}"))
+    };
+    let mut set = |name: &str, value: &str| {
+        _ = into.options.insert(format!("repo1-{name}"), value.to_owned())
+    };
+    let (mut secrets, mut files) = (Vec::new(), Vec::new());
+
+    if let Some(SecretKey { name, key }) =
+        spec.encryption.as_ref().map(|it| &it.passphrase_secret_ref)
+    {
+        set("cipher-type", "aes-256-cbc");
+        secrets.push(("cipher-pass", needed(name, key)?));
+    }
+    if let Some(claim) = spec.volume.as_ref().and_then(|it| it.claim_name.as_ref()) {
+        seen.object(Kind::Volume, claim)
+            .ok_or_else(|| format!("there is no PersistentVolumeClaim {claim}"))?;
+    }
+    let store = spec.object_store().cloned().unwrap_or_default();
+    let ObjectStore { endpoint, secret_name: secret, ca_secret_ref, uri_style, .. } = &store;
+    let endpoint =
+        endpoint.as_deref().map(|it| it.trim_start_matches("https://").trim_end_matches('/'));
+    let is_providers =
+        endpoint.is_none_or(|it| it.ends_with(".amazonaws.com") || it.starts_with("blob.core."));
+    let style =
+        if uri_style.map_or(is_providers, |it| it == UriStyle::Host) { "host" } else { "path" };
+    if spec.object_store().is_some() {
+        set("path", &store.path());
+    }
+    if let Some(SecretKey { name, key }) = ca_secret_ref {
+        files.push(("storage-ca-file", needed(name, key)?));
+    }
+    if let Some(s3) = &spec.s3 {
+        let region = s3.region.as_deref().unwrap_or("us-east-1");
+        let default = format!("s3.{region}.amazonaws.com");
+        let key_type = if secret.is_some() { "shared" } else { "auto" };
+        let all = [
+            ("type", "s3"),
+            ("s3-bucket", &s3.bucket),
+            ("s3-region", region),
+            ("s3-endpoint", endpoint.unwrap_or(&default)),
+            ("s3-uri-style", style),
+            ("s3-key-type", key_type),
+        ];
+        all.into_iter().for_each(|(name, value)| set(name, value));
+        if let Some(secret) = secret {
+            secrets.extend([
+                ("s3-key", needed(secret, "AWS_ACCESS_KEY_ID")?),
+                ("s3-key-secret", needed(secret, "AWS_SECRET_ACCESS_KEY")?),
+            ]);
+            secrets.extend(optional(secret, "AWS_SESSION_TOKEN").map(|it| ("s3-token", it)));
+        }
+    }
+    if let Some(gcs) = &spec.gcs {
+        let key_type = if secret.is_some() { "service" } else { "auto" };
+        let all = [
+            ("type", "gcs"),
+            ("gcs-bucket", &gcs.bucket),
+            ("gcs-endpoint", endpoint.unwrap_or("storage.googleapis.com")),
+            ("gcs-key-type", key_type),
+        ];
+        all.into_iter().for_each(|(name, value)| set(name, value));
+        files.extend(
+            secret.as_ref().map(|it| needed(it, "key.json")).transpose()?.map(|it| ("gcs-key", it)),
+        );
+    }
+    if let Some(azure) = &spec.azure {
+        let token = secret.as_ref().and_then(|it| optional(it, "AZURE_STORAGE_SAS_TOKEN"));
+        let key_type = if token.is_some() {
+            "sas"
+        } else if secret.is_some() {
+            "shared"
+        } else {
+            "auto"
+        };
+        let endpoint = endpoint.unwrap_or("blob.core.windows.net");
+        let all = [
+            ("type", "azure"),
+            ("azure-account", &azure.account),
+            ("azure-container", &azure.container),
+            ("azure-endpoint", endpoint),
+            ("azure-uri-style", style),
+            ("azure-key-type", key_type),
+        ];
+        all.into_iter().for_each(|(name, value)| set(name, value));
+        if let Some(secret) = secret {
+            secrets.push((
+                "azure-key",
+                token.map_or_else(|| needed(secret, "AZURE_STORAGE_KEY"), Ok)?,
+            ));
+        }
+    }
+    let named = |all: Vec<(&str, Secret)>| {
+        all.into_iter().map(|(name, it)| (format!("repo1-{name}"), it)).collect()
+    };
+    (into.secrets, into.files) = (named(secrets), named(files));
+    Ok(())
+}
+
+/// What to restore from, while the cluster waits for that.
+pub fn source(seen: &Seen) -> Option<Result<Source, Problem>> {
+    let from = &seen.cluster.spec.restore.as_ref().filter(|_| seen.awaits_restore())?.from;
+    let alone = |spec: &pgkeel_api::Repository| Source {
+        repository: repository(seen, spec),
+        cluster: None,
+    };
+    let (Some(cluster), wanted) = (&from.cluster, from.repository_name.as_deref()) else {
+        return from.repository.as_ref().map(alone).map(Ok);
+    };
+    let living = || {
+        let bundle: Bundle =
+            decode_versioned(&read(seen, &names::agent(cluster), pgkeel_bundle::FILE)?).ok()?;
+        let all =
+            &bundle.settings.backups.as_ref().filter(|_| cluster != seen.name())?.repositories;
+        let repository = all.iter().find(|it| wanted.is_none_or(|name| it.name == name))?.clone();
+        Some(Source { repository, cluster: bundle.agents(&bundle.settings.members) })
+    };
+    // Under the old name, the spec may still say where the old cluster's backups are.
+    let own = || {
+        seen.cluster
+            .spec
+            .backups
+            .as_ref()
+            .filter(|_| cluster == seen.name())?
+            .repository(wanted)
+            .map(alone)
+    };
+    let retained = || {
+        let claim = seen.object(Kind::Volume, &names::repository(cluster, wanted?))?.name_any();
+        let volume = pgkeel_api::VolumeStorage { claim_name: Some(claim), ..Default::default() };
+        Some(alone(&pgkeel_api::Repository { volume: Some(volume), ..Default::default() }))
+    };
+    Some(living().or_else(own).or_else(retained).ok_or_else(|| {
+        let message = format!(
+            "There is no cluster {cluster} with {} in this namespace. If it is gone, give its repository in spec.restore.from.repository.",
+            wanted.map_or("a repository".to_owned(), |it| format!("the repository {it}"))
+        );
+        Problem::new("RestoreFailed", message)
+    }))
+}
+
+/// For each volume repository: a claim, and a server with the primary's own pgBackRest.
+pub(super) fn servers(seen: &Seen, operator: &Operator) -> Vec<Draft> {
+    let mut drafts = Vec::new();
+    for spec in seen.cluster.spec.backups.iter().flat_map(|it| &it.repositories) {
+        let (Some(volume), name) = (&spec.volume, names::repository(seen.name(), &spec.name))
+        else {
+            continue;
+        };
+        if let Some(size) = &volume.size {
+            let claim = super::stateful_set::claim_spec(size, volume.storage_class_name.as_deref());
+            drafts.push(Draft {
+                lifetime: super::Lifetime::ForEver,
+                ..Draft::new(Kind::Volume, name.clone(), json!({"spec": claim}))
+            });
+        }
+        let labels = json!({REPOSITORY_LABEL: name, MANAGED_BY.0: MANAGED_BY.1});
+        let port = json!({"name": "tcp-agent", "port": AGENT_PORT, "protocol": "TCP", "appProtocol": "tcp"});
+        drafts.push(Draft::new(
+            Kind::Service,
+            name.clone(),
+            json!({"spec": {"selector": labels, "ports": [port]}}),
+        ));
+
+        // While the primary has no pod, the server stays as it is. While a restore reads the
+        // volume, there is none.
+        let is_there = seen.object(Kind::Deployment, &name).is_some();
+        let image = seen.primary_image().or((!is_there).then_some(&seen.cluster.spec.image));
+        let Some(image) = image.filter(|_| !seen.awaits_restore()) else { continue };
+        let mut pod = pod::companion(
+            seen,
+            operator,
+            "repository",
+            image,
+            &["repository", "--bundle", &pod::bundle_file(), "--scratch", pod::RUN_DIR],
+        );
+        let claim = volume.claim_name.as_ref().unwrap_or(&name);
+        merge(
+            &mut pod,
+            &json!({
+                "terminationGracePeriodSeconds": 5,
+                "volumes": [{"name": "repository", "persistentVolumeClaim": {"claimName": claim}}],
+                "containers": [{
+                    "name": "repository",
+                    "ports": [{"name": "agent", "containerPort": AGENT_PORT}],
+                    "volumeMounts": [{"name": "repository", "mountPath": REPOSITORY_MOUNT}],
+                }],
+            }),
+        );
+        let annotations = json!({"config.linkerd.io/opaque-ports": AGENT_PORT.to_string()});
+        drafts.push(Draft::new(Kind::Deployment, name, json!({"spec": {
+            "replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+        }})));
+    }
+    drafts
+}
+
+/// The servers of volume repositories that have left the spec. Their claims stay.
+pub fn retired_servers(seen: &Seen) -> Vec<String> {
+    let was = super::current_bundle(seen)
+        .and_then(|it| it.settings.backups)
+        .into_iter()
+        .flat_map(|it| it.repositories);
+    let stays = |name: &str| {
+        seen.cluster
+            .spec
+            .backups
+            .as_ref()
+            .and_then(|it| it.repository(Some(name))?.volume.as_ref())
+            .is_some()
+    };
+    was.filter(|it| it.volume.is_some() && !stays(&it.name))
+        .map(|it| names::repository(seen.name(), &it.name))
+        .collect()
+}
