@@ -1,11 +1,16 @@
 //! Real agents, Postgres and the proxy under `pgkeel dev up`. Run by `cargo xtask test local`.
 
+mod carrying;
 mod dev_up;
+mod drivers;
+mod dumps;
 mod failover;
 mod inject;
+mod moves;
 mod proxy;
 mod recovery;
 mod shapes;
+mod suites;
 
 use anyhow::Result;
 use pgkeel_e2e::{Dev, Ledger, Status};
