@@ -1,5 +1,6 @@
 //! `cargo xtask`: each command sets up whatever it needs.
 
+mod drivers;
 mod lab;
 mod shell;
 mod tools;
@@ -22,12 +23,17 @@ usage: cargo xtask COMMAND
   dist                    build the static binary, target/dist/pgkeel
   bench failover          measure the pauses and the agent's memory
   bench inject            measure the webhook and the sidecar
+  bench proxy             measure the proxy beside PgBouncer; PGKEEL_PART=rate picks a part
+  driver-suite            run drivers' own tests directly and through the proxy
   simulate FIRST COUNT    run the simulator; a single seed is traced
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
 
 /// Each with the parts that it is run in. Those that end in `-lab` need Kubernetes.
-const BENCHES: [(&str, &[&str]); 2] =
-    [("failover", &["failover", "failover-lab"]), ("inject", &["inject-lab"])];
+const BENCHES: [(&str, &[&str]); 3] = [
+    ("failover", &["failover", "failover-lab"]),
+    ("inject", &["inject-lab"]),
+    ("proxy", &["proxy"]),
+];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -39,6 +45,7 @@ fn main() -> ExitCode {
         ["dist"] => dist().map(|binary| println!("{}", binary.display())),
         ["bench"] => BENCHES.iter().try_for_each(|(name, _)| bench(name)),
         ["bench", name] if BENCHES.iter().any(|(known, _)| known == name) => bench(name),
+        ["driver-suite"] => drivers::suite(),
         ["simulate", seeds @ ..] => {
             run(cargo("run --quiet --package pgkeel-simulator --").args(seeds))
         }
@@ -73,6 +80,7 @@ fn test() -> Result<()> {
         }
         Err(why) => skip("shellcheck", &why)?,
     }
+    drivers::lint()?;
     run(&mut cargo(
         "clippy --workspace --all-targets --test local --test lab --locked -- -D warnings",
     ))?;
@@ -83,6 +91,7 @@ fn test() -> Result<()> {
 
 fn test_local(filter: &[&str]) -> Result<()> {
     let mut tests = end_to_end("local", filter)?;
+    drivers::provide(&mut tests).or_else(|why| skip("the real drivers", &why))?;
     for major in 14..=18 {
         match tools::postgres_major(major) {
             Ok(dir) => _ = tests.env(format!("PGKEEL_PG_BIN_{major}"), dir),
@@ -113,6 +122,9 @@ fn bench(name: &str) -> Result<()> {
     for part in BENCHES.iter().filter(|(known, _)| *known == name).flat_map(|(_, parts)| *parts) {
         let mut bench = std::process::Command::new(target().join("debug/bench"));
         bench.arg(part).env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
+        if name == "proxy" {
+            bench.env("PGKEEL_PGBOUNCER", drivers::pgbouncer()?);
+        }
         match part.ends_with("-lab").then(lab::can_run) {
             None => run(&mut bench)?,
             Some(Ok(())) => Lab::open()?.run(&bench)?,

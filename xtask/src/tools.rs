@@ -90,7 +90,7 @@ fn conda(package: &str, into: &Path) -> Result<()> {
         .arg(package))
 }
 
-fn apt(package: &str) -> Result<()> {
+pub fn apt(package: &str) -> Result<()> {
     if on_path("apt-get").is_none() || !is_root() {
         let line = match on_path("dnf") {
             Some(_) if package == "postgresql" => "sudo dnf install postgresql-server".to_owned(),

@@ -2,6 +2,7 @@
 
 mod failover;
 mod inject;
+mod proxy;
 
 use anyhow::{Context, Result, bail};
 
@@ -13,6 +14,7 @@ fn main() -> Result<()> {
         "failover" => failover::on_this_machine(),
         "failover-lab" => failover::on_the_lab(),
         "inject-lab" => inject::on_the_lab(),
+        "proxy" => proxy::on_this_machine(),
         other => bail!("there is no benchmark {other:?}"),
     }
 }
