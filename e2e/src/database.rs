@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_postgres::config::Host;
-use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -31,18 +31,26 @@ impl Database {
         Ok(Self { config: uri.parse()?, address: None, handshake: b"", tls })
     }
 
-    pub async fn connect(&self) -> Result<Client> {
+    fn host(&self) -> Result<&str> {
         let Some(Host::Tcp(host)) = self.config.get_hosts().first() else {
             anyhow::bail!("the URI has no host")
         };
+        Ok(host)
+    }
+
+    pub fn tls(&self) -> Result<impl TlsConnect<TcpStream, Stream: Send + 'static> + use<>> {
+        Ok(MakeTlsConnect::<TcpStream>::make_tls_connect(&mut self.tls.clone(), self.host()?)?)
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
         let mut stream = match self.address {
             Some(address) => TcpStream::connect(address).await?,
-            None => TcpStream::connect((host.as_str(), self.config.get_ports()[0])).await?,
+            None => TcpStream::connect((self.host()?, self.config.get_ports()[0])).await?,
         };
         stream.set_nodelay(true)?;
         stream.write_all(self.handshake).await?;
-        let tls = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut self.tls.clone(), host)?;
-        let (client, connection) = self.config.connect_raw(stream, tls).await.map_err(explain)?;
+        let (client, connection) =
+            self.config.connect_raw(stream, self.tls()?).await.map_err(explain)?;
         tokio::spawn(connection);
         Ok(client)
     }

@@ -159,6 +159,9 @@ impl Namespace {
 
     /// Through a Service, with the credentials in a role's Secret.
     pub fn database(&self, service: &str, secret: &str) -> Result<Database> {
+        let host = service
+            .strip_suffix("-gateway")
+            .map(|cluster| (format!("@{cluster}-rw."), format!("@{service}.")));
         let (secret, service) =
             (self.get(&format!("secret {secret}"))?, self.get(&format!("service {service}"))?);
         let entry = |key: &str| {
@@ -166,7 +169,9 @@ impl Namespace {
                 BASE64.decode(secret["data"][key].as_str().unwrap_or_default())?,
             )?)
         };
-        let mut database = Database::new(&entry("uri")?, &entry("ca.crt")?)?;
+        let uri = entry("uri")?;
+        let uri = host.map_or(uri.clone(), |(named, ours)| uri.replace(&named, &ours));
+        let mut database = Database::new(&uri, &entry("ca.crt")?)?;
         database.address = Some(SocketAddr::new(
             service["spec"]["clusterIP"].as_str().unwrap_or_default().parse()?,
             5432,

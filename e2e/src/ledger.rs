@@ -47,11 +47,16 @@ pub struct Audit {
 impl Ledger {
     /// Starts four writers, and returns once they are getting answers.
     pub fn start(database: &Database) -> Result<Self> {
+        Self::patient(database, DEADLINE)
+    }
+
+    /// With writers that wait up to `deadline` for each answer.
+    pub fn patient(database: &Database, deadline: Duration) -> Result<Self> {
         eventually("the ledger's table", || {
             database.query("CREATE TABLE IF NOT EXISTS ledger (id bigint PRIMARY KEY)")
         })?;
         let mut ledger = Self { shared: Arc::default(), writers: Vec::new() };
-        (0..WRITERS).for_each(|_| ledger.add_writer(database, DEADLINE));
+        (0..WRITERS).for_each(|_| ledger.add_writer(database, deadline));
         ledger.await_writes()?;
         Ok(ledger)
     }

@@ -5,6 +5,7 @@ mod database;
 mod dev;
 pub mod lab;
 mod ledger;
+mod raw;
 pub mod s3;
 
 use std::io::Write;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 pub use database::{Database, explain};
 pub use dev::{Dev, Instance, Status, signal};
 pub use ledger::{Audit, Ledger};
+pub use raw::Raw;
 
 /// How long anything may take before a test gives up on it. Tests assert no timing.
 const PATIENCE: Duration = Duration::from_secs(150);

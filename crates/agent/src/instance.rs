@@ -34,6 +34,8 @@ pub struct Instance {
     pub route: watch::Sender<Option<Route>>,
     /// Held from writing Postgres's files until it has read them.
     pub configuring: Mutex<()>,
+    /// The session in which the gateway's questions are answered.
+    pub for_gateway: Mutex<Option<Session>>,
     /// Held by whatever changes the data directory, even after its step was cancelled.
     changing_data: Arc<Mutex<()>>,
     /// Or why there is no Postgres. The agent then runs on, to say so in the record.
@@ -66,6 +68,8 @@ pub struct State {
     pub intent: Intent,
     pub postgres: Postgres,
     pub postmaster: Option<Postmaster>,
+    /// The primary has told the proxies to park their sessions, and waits so long for them.
+    pub drains_for: Option<Duration>,
     /// Counts the beginnings and ends of steps. A sample that straddles one is thrown away.
     pub generation: u64,
     /// Counts the WAL segments that Postgres has asked about. Each calls for a prompt sample.
@@ -150,6 +154,7 @@ impl Instance {
             intent: Intent::default(),
             postgres: Postgres::Stopped { clean: volume.was_shut_down() },
             postmaster: None,
+            drains_for: None,
             generation: 0,
             segments_ended: 0,
             failures: 0,
@@ -169,6 +174,7 @@ impl Instance {
             archiver: Archiver::default(),
             route: watch::Sender::new(None),
             configuring: Mutex::default(),
+            for_gateway: Mutex::default(),
             changing_data: Arc::default(),
             runner,
             state: watch::Sender::new(state),

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pgkeel_backup::agents::{ARCHIVE_PATH, has_token};
 use pgkeel_backup::tunnel;
+use pgkeel_bundle::VERIFIERS_PATH;
 use pgkeel_election::{Lsn, Name, Postgres};
-use pgkeel_link::{Reply, ServerConfig, listen_everywhere, reply, serve_https};
+use pgkeel_link::{Reply, ServerConfig, listen_everywhere, raise_open_files, reply, serve_https};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -51,7 +51,9 @@ pub async fn bind(instance: &Instance) -> Result<TcpListener> {
 }
 
 pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
-    let connections = most_descriptors().saturating_sub(RESERVE).clamp(RESERVE, MAX_CONNECTIONS);
+    let connections = raise_open_files(MAX_CONNECTIONS + RESERVE)
+        .saturating_sub(RESERVE)
+        .clamp(RESERVE, MAX_CONNECTIONS);
     let places = Arc::new(Semaphore::new(connections as usize));
     FEEDS.add_permits((connections - RESERVE) as usize);
     let mut tls: Option<(String, Arc<ServerConfig>)> = None;
@@ -79,13 +81,6 @@ pub async fn serve(instance: Arc<Instance>, listener: TcpListener) {
     }
 }
 
-/// Raises the limit on open files as far as is useful, and returns it.
-fn most_descriptors() -> u64 {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
-    let raised = soft.max(hard.min(MAX_CONNECTIONS + RESERVE));
-    setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
-}
-
 async fn answer(instance: Arc<Instance>, request: Request<Incoming>) -> Reply {
     let is_post = request.method() == Method::POST;
     match request.uri().path() {
@@ -94,6 +89,7 @@ async fn answer(instance: Arc<Instance>, request: Request<Incoming>) -> Reply {
         }
         tunnel::PATH if is_post => tunnel::accept(request, &instance.run),
         ARCHIVE_PATH => archive_status(&instance, is_post).await,
+        VERIFIERS_PATH => verifiers(&instance, &request).await,
         // Never about Postgres: a restart would only begin a long recovery or clone again.
         "/livez" => reply(StatusCode::OK, "alive\n"),
         "/readyz" if instance.read(takes_clients) => reply(StatusCode::OK, "ready\n"),
@@ -112,6 +108,27 @@ async fn archive_status(instance: &Instance, switches: bool) -> Reply {
         return reply(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}\n"));
     }
     reply(StatusCode::OK, json_line(&*instance.archiver.archive.borrow()))
+}
+
+async fn verifiers(instance: &Instance, request: &Request<Incoming>) -> Reply {
+    let bundle = instance.bundle();
+    let is_dev = pgkeel_link::has_token(request, bundle.settings.dev_token.as_ref());
+    if !is_dev && !pgkeel_link::has_token(request, bundle.settings.gateway_token.as_ref()) {
+        return reply(StatusCode::FORBIDDEN, "this takes the gateway's token\n");
+    }
+    let (mut kept, roles) = (instance.for_gateway.lock().await, &bundle.settings.roles);
+    let read = async {
+        if let Some(session) = kept.as_ref()
+            && let Ok(found) = session.verifiers(roles, is_dev).await
+        {
+            return Ok(found);
+        }
+        kept.insert(instance.session().await?).verifiers(roles, is_dev).await
+    };
+    match read.await {
+        Ok(found) => reply(StatusCode::OK, json_line(&found)),
+        Err(cause) => reply(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}\n")),
+    }
 }
 
 fn takes_clients(state: &State) -> bool {

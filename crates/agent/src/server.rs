@@ -159,7 +159,7 @@ fn fall_back_if_unstartable(state: &mut State, why: &str) {
 
 fn note_stopped(state: &mut State, clean: bool) {
     state.postgres = Postgres::Stopped { clean };
-    state.postmaster = None;
+    (state.postmaster, state.drains_for) = (None, None);
     state.intent = Intent::default();
     state.senders.clear();
     state.notes = Notes::default();

@@ -93,11 +93,12 @@ fn publish(instance: &Instance, known: Option<&Record>, calm: bool) {
     }
     let route = instance.read(|state| {
         let own = match state.primary() {
-            Some(primary) if primary.drained => RouteState::Draining,
+            Some(_) if state.drains_for.is_some() => RouteState::Draining,
             Some(primary) if primary.admitting => RouteState::Serving,
             _ => RouteState::Waiting,
         };
-        Some(Route::of(known?, &instance.name, own, state.bundle.settings.addresses.clone()))
+        let route = Route::of(known?, &instance.name, own, state.bundle.settings.addresses.clone());
+        Some(Route { drain_ms: state.drains_for.unwrap_or_default().as_millis() as u64, ..route })
     });
     instance.route.send_if_modified(|old| std::mem::replace(old, route.clone()) != route);
 }

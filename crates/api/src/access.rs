@@ -36,6 +36,10 @@ pub struct AccessSpec {
     pub port: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Env>,
+    /// What becomes of an open session when its server changes. Carry: it is restored on the next
+    /// one, where that can be done exactly. Close: it is closed with 57P01. Default: Carry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sessions: Option<Sessions>,
     #[serde(default)]
     pub sidecar: Sidecar,
     /// Workload: running pods are replaced when this resource is created, changed or deleted.
@@ -83,6 +87,12 @@ pub enum Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Sessions {
+    Carry,
+    Close,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Rollout {
     Workload,
     None,
@@ -126,6 +136,10 @@ pub struct Sidecar {
     /// where Kubernetes has that. Default: Auto.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
+    /// The port on which it serves /metrics, on every address of the pod. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub metrics_port: Option<u16>,
     /// It keeps serving at least this long after SIGTERM. The pod's grace period is raised to
     /// cover that. Default: 0s.
     #[serde(skip_serializing_if = "Option::is_none")]

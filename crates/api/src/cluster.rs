@@ -38,6 +38,8 @@ pub struct ClusterSpec {
     pub durability: Option<Durability>,
     #[serde(default)]
     pub failover: Failover,
+    #[serde(default)]
+    pub switchover: Switchover,
     /// Postgres settings. Those that replication and durability rest on are refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, IntOrString>", extend("maxProperties" = 256))]
@@ -68,6 +70,8 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub access: Vec<Grant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<Gateway>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backups: Option<Backups>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +123,32 @@ pub struct Failover {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub max_lag: Option<String>,
+}
+
+/// How the primary is moved on purpose.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Switchover {
+    /// How long an open transaction may delay a switchover, from 0s to 20s. Sessions that have
+    /// been parked wait as long. Default: 5s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub drain_timeout: Option<String>,
+}
+
+/// A shared proxy behind the Service <cluster>-gateway, for clients that have no sidecar. They log
+/// in over TLS with a declared role's own password, and their sessions survive a switchover.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Gateway {
+    /// How many pods. Default: 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 64))]
+    pub replicas: Option<i32>,
+    /// A strategic merge patch over the generated pod, whose container is named gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::validation::pod_template")]
+    pub pod_template: Option<serde_json::Value>,
 }
 
 /// A role that can log in.

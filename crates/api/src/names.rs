@@ -13,6 +13,8 @@ pub const BACKUP_LABEL: &str = "pgkeel.io/backup";
 pub const JOB_LABEL: &str = "pgkeel.io/job-of";
 /// On the pod that serves a volume repository.
 pub const REPOSITORY_LABEL: &str = "pgkeel.io/repository";
+/// On the gateway's pods: the cluster's name.
+pub const GATEWAY_LABEL: &str = "pgkeel.io/gateway";
 /// On a scheduled `PostgresBackup`: which schedule, and in an annotation, for what time.
 pub const SCHEDULE_LABEL: &str = "pgkeel.io/schedule";
 pub const SCHEDULED_FOR: &str = "pgkeel.io/scheduled-for";
@@ -33,6 +35,7 @@ pub const CONTAINER: &str = "postgres";
 pub const JOB_CONTAINER: &str = "backup";
 pub const POSTGRES_PORT: u16 = 5432;
 pub const AGENT_PORT: u16 = 8008;
+pub const METRICS_PORT: u16 = 9187;
 
 /// A StatefulSet's name must leave room for a hash in a 63-character label.
 pub const LONGEST_NAME: usize = 52;
@@ -49,6 +52,20 @@ pub fn read_only(cluster: &str) -> String {
 
 pub fn headless(cluster: &str) -> String {
     format!("{cluster}-instances")
+}
+
+/// The gateway's Deployment, Service and disruption budget.
+pub fn gateway(cluster: &str) -> String {
+    format!("{cluster}-gateway")
+}
+
+/// The headless Service through which its replicas find each other.
+pub fn gateway_peers(cluster: &str) -> String {
+    format!("{cluster}-gateways")
+}
+
+pub fn gateway_secret(cluster: &str) -> String {
+    format!("{cluster}-pgkeel-gateway")
 }
 
 /// The agents' ServiceAccount, Role, RoleBinding and Secret. No role's Secret can have this name.

@@ -10,7 +10,6 @@ use hyper::http::request::Builder;
 use hyper::{Request, Response, header};
 use pgkeel_bundle::{Agents, Bundle};
 use pgkeel_election::{Address, ArchiveNotes, Lsn};
-use pgkeel_link::digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -47,14 +46,8 @@ pub struct Progress {
     pub notes: ArchiveNotes,
 }
 
-/// Hashes are compared, so the time that this takes tells nothing about the token.
 pub fn has_token(request: &Request<Incoming>, bundle: &Bundle) -> bool {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
-    let token = bundle.settings.backups.as_ref().map(|it| it.token.expose());
-    given.zip(token).is_some_and(|(given, token)| digest(given) == digest(token) && given == token)
+    pgkeel_link::has_token(request, bundle.settings.backups.as_ref().map(|it| &it.token))
 }
 
 /// `name` is the one in the server's certificate.

@@ -5,6 +5,7 @@
 
 mod backups;
 mod certificates;
+mod gateway;
 pub mod parameters;
 mod pass;
 
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use backups::{Agents, Backups, REPOSITORY_HOST, Repository, RepositoryVolume, Source};
 pub use certificates::Certificates;
+pub use gateway::{GATEWAY_FILE, GatewayPass, VERIFIERS_PATH};
 pub use pass::{Credential, LOGIN_PREFIX, Login, PASS_FILE, PASSWORD_KEY, Pass};
 
 /// The bundle's file name.
@@ -34,6 +36,7 @@ pub const MAX_INSTANCES: usize = 9;
 /// The range of `detectAfter`.
 pub const DETECT_AFTER: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(500)..=Duration::from_secs(600);
+pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 pub const DEFAULT_MAX_LAG_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +60,9 @@ pub struct Settings {
     pub durability: Durability,
     pub detect_after_ms: u64,
     pub max_lag_bytes: u64,
+    /// How long a switchover waits for open transactions.
+    #[serde(default)]
+    pub drain_timeout_ms: u64,
     /// The most WAL that is kept for an absent standby.
     pub max_retained_wal_bytes: u64,
     pub parameters: BTreeMap<String, String>,
@@ -65,6 +71,12 @@ pub struct Settings {
     /// One for each access that is granted.
     #[serde(default)]
     pub logins: Vec<Login>,
+    /// With it the gateway asks for the declared roles' verifiers.
+    #[serde(default)]
+    pub gateway_token: Option<Secret>,
+    /// The same for the proxy of `dev up`, which also takes a declared role that is a superuser.
+    #[serde(default)]
+    pub dev_token: Option<Secret>,
     #[serde(default)]
     pub backups: Option<Backups>,
     /// The cluster's first data comes from a restore, and never from `initdb`.

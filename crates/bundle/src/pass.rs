@@ -22,6 +22,8 @@ pub struct Pass {
     pub password: Secret,
     pub login: Login,
     pub prefers_replica: bool,
+    #[serde(default)]
+    pub closes_sessions: bool,
     /// None once the grant is withdrawn.
     pub credential: Option<Credential>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activity, Id, Name, Names, Record};
+use crate::{Activity, History, Id, Name, Names, Position, Record};
 
 /// One agent's word on where the primary is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,19 @@ pub struct Route {
     pub standbys: Names,
     pub state: RouteState,
     pub addresses: BTreeMap<Name, Address>,
+    /// While the primary drains: how long it waits for sessions.
+    #[serde(default)]
+    pub drain_ms: u64,
+    /// As in the record. Where one of these changes, commits may have been lost.
+    #[serde(default)]
+    pub forced_epoch: u64,
+    #[serde(default)]
+    pub lossy_timeline: u32,
+    /// The primary's timeline, and where that left the one before.
+    #[serde(default)]
+    pub timeline: u32,
+    #[serde(default)]
+    pub fork: Option<Position>,
 }
 
 /// Whether the primary takes new sessions.
@@ -67,6 +80,11 @@ impl Route {
             standbys: record.streaming.clone(),
             state,
             addresses,
+            drain_ms: 0,
+            forced_epoch: record.forced_epoch,
+            lossy_timeline: record.lossy_timeline,
+            timeline: record.claim.timeline,
+            fork: record.claim.history.as_ref().and_then(History::fork),
         }
     }
 
@@ -99,6 +117,11 @@ mod tests {
             standbys: Names::new(),
             state: RouteState::Waiting,
             addresses: BTreeMap::new(),
+            drain_ms: 0,
+            forced_epoch: 0,
+            lossy_timeline: 0,
+            timeline: 0,
+            fork: None,
         }
     }
 

@@ -37,6 +37,9 @@ pub fn check(name: &str, spec: &AccessSpec) -> Result<(), String> {
     if spec.port == Some(0) {
         return Err("spec.port: give a port from 1 to 65535".into());
     }
+    if spec.sidecar.metrics_port == Some(0) {
+        return Err("spec.sidecar.metricsPort: give a port from 1 to 65535".into());
+    }
     let delay = spec.sidecar.shutdown_delay.as_deref().map(parse_duration);
     if delay.is_some_and(|it| it.is_none_or(|it| it > LONGEST_DELAY)) {
         return Err("spec.sidecar.shutdownDelay: give a time from 0s to 24h, such as 20s".into());
@@ -66,7 +69,7 @@ pub fn sidecar(
     let port = ports.take(rule, spec.port, FIRST_PORT)?;
     let delay = spec.shutdown_delay().as_secs_f64().ceil() as u64;
     let name = &rule.container;
-    let container = json!({
+    let mut container = json!({
         "image": platform.image,
         "command": ["/pgkeel", "proxy"],
         "args": [
@@ -81,6 +84,11 @@ pub fn sidecar(
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": name, "mountPath": MOUNT, "readOnly": true}],
     });
+    if let Some((port, arguments)) = spec.sidecar.metrics_port.zip(container["args"].as_array_mut())
+    {
+        arguments.push(format!("--metrics-port={port}").into());
+        container["ports"] = json!([{"containerPort": port}]);
+    }
     let secret = json!({"secretName": name, "items": [{"key": PASS_FILE, "path": PASS_FILE}]});
     Ok(Sidecar {
         program: Program::Proxy,

@@ -26,7 +26,9 @@ impl<'a> Ports<'a> {
         }
         for rule in rules {
             let asked = match &rule.source {
-                Source::Access(spec) => spec.port.into_iter().collect(),
+                Source::Access(spec) => {
+                    spec.port.into_iter().chain(spec.sidecar.metrics_port).collect()
+                }
                 Source::CloudSql(spec) => cloud_sql::asked_ports(spec),
             };
             for port in asked {

@@ -33,7 +33,7 @@ impl Authority {
     pub const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(24 * 180);
 
     pub fn generate(now: Timestamp) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = authority_params(now).self_signed(&key)?.pem();
         Ok(Self(Identity { certificate, key: key.serialize_pem().into() }))
     }
@@ -72,13 +72,19 @@ impl Authority {
     fn sign(&self, mut params: CertificateParams, now: Timestamp) -> Result<Identity> {
         let own_key =
             KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")?;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &Issuer::new(authority_params(now), own_key))?;
         Ok(Identity { certificate: certificate.pem(), key: key.serialize_pem().into() })
     }
+}
+
+/// P-384, the library's default, makes each handshake several times dearer, and every session makes
+/// one in a switchover. Channel binding also counts on SHA-256.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn authority_params(now: Timestamp) -> CertificateParams {

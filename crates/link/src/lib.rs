@@ -3,6 +3,7 @@
 
 mod authority;
 mod dial;
+pub mod scram;
 mod secret;
 mod serve;
 mod tls;
@@ -11,5 +12,7 @@ pub use authority::{Authority, Identity};
 pub use dial::{Greeting, SSL_REQUEST, call, call_neighbour, get, greet_postgres, tcp, tune};
 pub use rustls::{ClientConfig, ServerConfig};
 pub use secret::{Secret, digest, random_bytes, random_u64};
-pub use serve::{Reply, listen_everywhere, reply, serve_https};
-pub use tls::{client_config, server_config};
+pub use serve::{
+    Reply, has_token, listen_everywhere, raise_open_files, reply, serve_https, serve_metrics,
+};
+pub use tls::{client_config, leaf, server_config};

@@ -1,4 +1,4 @@
-//! Serving HTTPS.
+//! Serving HTTP and HTTPS.
 
 use std::convert::Infallible;
 use std::io;
@@ -10,15 +10,24 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use crate::{Secret, digest};
+
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const MOST_SCRAPERS: usize = 32;
+const SCRAPE_LIMIT: Duration = Duration::from_secs(20);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
@@ -39,6 +48,42 @@ pub async fn serve_https<F: Future<Output = Reply>>(
 ) -> Result<()> {
     crate::tune(&stream)?;
     let stream = timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(tls).accept(stream)).await??;
+    serve_http(stream, idle_limit, answer).await
+}
+
+/// Answers scrapes of `/metrics`, in the clear, for ever.
+pub async fn serve_metrics(
+    listener: TcpListener,
+    text: impl Fn() -> String + Clone + Send + Sync + 'static,
+) {
+    let places = Arc::new(Semaphore::new(MOST_SCRAPERS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let text = text.clone();
+        let served = serve_http(stream, SCRAPE_LIMIT / 4, move |request| {
+            std::future::ready(match request.uri().path() {
+                "/metrics" => {
+                    let mut reply = reply(StatusCode::OK, text());
+                    reply
+                        .headers_mut()
+                        .insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
+                    reply
+                }
+                _ => reply(StatusCode::NOT_FOUND, "try /metrics\n"),
+            })
+        });
+        tokio::spawn(async move { (timeout(SCRAPE_LIMIT, served).await, place) });
+    }
+}
+
+async fn serve_http<F: Future<Output = Reply>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    idle_limit: Duration,
+    answer: impl Fn(Request<Incoming>) -> F,
+) -> Result<()> {
     let service = service_fn(|request| {
         let reply = answer(request);
         async { Ok::<_, Infallible>(reply.await) }
@@ -52,4 +97,22 @@ pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(body.into()).boxed_unsync());
     *reply.status_mut() = status;
     reply
+}
+
+/// Hashes are compared, so the time that this takes tells nothing about the token.
+pub fn has_token(request: &Request<Incoming>, token: Option<&Secret>) -> bool {
+    let given = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
+    given
+        .zip(token.map(Secret::expose))
+        .is_some_and(|(given, token)| digest(given) == digest(token) && given == token)
+}
+
+/// Raises the limit on open files towards `wanted`, and returns it.
+pub fn raise_open_files(wanted: u64) -> u64 {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    let raised = soft.max(hard.min(wanted));
+    setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
 }

@@ -32,6 +32,11 @@ pub fn server_config(identity: &Identity) -> Result<Arc<ServerConfig>> {
     Ok(Arc::new(builder.with_single_cert(certificates(&identity.certificate)?, key(identity)?)?))
 }
 
+/// The identity's own certificate, in DER.
+pub fn leaf(identity: &Identity) -> Result<Vec<u8>> {
+    Ok(certificates(&identity.certificate)?.first().context("there is no certificate")?.to_vec())
+}
+
 #[expect(deprecated, reason = "kube uses ring, and one crypto library is enough")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

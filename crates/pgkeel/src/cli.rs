@@ -48,6 +48,9 @@ pub enum Command {
     /// Connect a pod to its database; an access's sidecar
     #[command(hide = true)]
     Proxy(Proxy),
+    /// Connect clients that have no sidecar
+    #[command(hide = true)]
+    Gateway(Gateway),
     /// Wait until something in this pod listens; a sidecar's probe
     #[command(hide = true)]
     Await(Await),
@@ -306,6 +309,23 @@ pub struct Proxy {
     pub port: u16,
     #[arg(long, value_parser = parse_time)]
     pub shutdown_delay: Duration,
+    #[arg(long)]
+    pub metrics_port: Option<u16>,
+}
+
+#[derive(Args)]
+pub struct Gateway {
+    #[arg(long, value_name = "FILE")]
+    pub pass: PathBuf,
+    /// [default: every one]
+    #[arg(long)]
+    pub address: Option<std::net::IpAddr>,
+    #[arg(long)]
+    pub port: u16,
+    #[arg(long = "peer", value_name = "HOST:PORT")]
+    pub peers: Vec<String>,
+    #[arg(long)]
+    pub metrics_port: Option<u16>,
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod dev;
 mod failover;
+mod gateway;
 mod inject;
 mod restart;
 mod sidecar;
@@ -33,11 +34,13 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<ExitCode> {
     // One thread keeps an agent or a sidecar small. The webhook must not wait for a reconciler.
-    let mut runtime = match command {
-        Command::Operator(_) => Builder::new_multi_thread(),
-        _ => Builder::new_current_thread(),
+    let (mut single, mut several) = (Builder::new_current_thread(), Builder::new_multi_thread());
+    let runtime = match command {
+        Command::Operator(_) => several.worker_threads(2),
+        Command::Gateway(_) => &mut several,
+        _ => &mut single,
     };
-    let runtime = runtime.worker_threads(2).enable_all().build()?;
+    let runtime = runtime.enable_all().build()?;
     let done = runtime.block_on(async {
         let done = match command {
             Command::Backup(options) => backup::backup(options).await,
@@ -69,6 +72,7 @@ fn run(command: Command) -> Result<ExitCode> {
                 pgkeel_operator::run(kube::Client::try_default().await?, options.into()).await
             }
             Command::Proxy(options) => sidecar::proxy(options).await,
+            Command::Gateway(options) => gateway::run(options).await,
             Command::Await(options) => sidecar::await_port(options).await,
             Command::Steward(options) => sidecar::steward(options).await,
             Command::Agent(options) => agent::run(options).await,

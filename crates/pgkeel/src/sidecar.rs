@@ -6,18 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use pgkeel_bundle::Pass;
-use pgkeel_election::decode_versioned;
 use pgkeel_inject::jobs::{Release, SIGNAL_FILE};
 use pgkeel_inject::neighbours::Endpoint;
 use pgkeel_link::call_neighbour;
-use pgkeel_proxy::{Cluster, Options, Proxy};
+use pgkeel_proxy::{Cluster, Options, Proxy, Roles};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::cli;
+use crate::gateway::{export_metrics, follow_pass, read_pass};
 
-const PASS_EVERY: Duration = Duration::from_secs(1);
 const SIGNAL_EVERY: Duration = Duration::from_millis(200);
 const AWAIT_LIMIT: Duration = Duration::from_secs(30);
 /// Work can be done before a neighbour has begun to listen.
@@ -33,6 +32,7 @@ pub async fn proxy(options: cli::Proxy) -> Result<()> {
         format!("cannot listen on port {}; give the PostgresAccess a free spec.port", options.port)
     })?;
     tokio::spawn(proxy.clone().serve(listener));
+    export_metrics(&proxy, None, options.metrics_port).await?;
 
     let stop = async {
         tokio::select! {
@@ -49,37 +49,22 @@ pub async fn proxy(options: cli::Proxy) -> Result<()> {
             }
         }
     };
-    tokio::select! { () = stop => {}, () = follow_pass(&proxy, &file, pass) => {} }
+    tokio::select! { () = stop => {}, () = follow_pass(&proxy, &file, pass, settings) => {} }
     Ok(())
-}
-
-fn read_pass(file: &Path) -> Result<Pass> {
-    let read = || anyhow::Ok(decode_versioned(&std::fs::read_to_string(file)?)?);
-    read().with_context(|| format!("cannot read {}", file.display()))
 }
 
 fn settings(pass: &Pass) -> Options {
     Options {
-        passwords: [(pass.login.role.clone(), pass.password.clone())].into(),
+        roles: Roles::One { name: pass.login.role.clone(), password: pass.password.clone() },
         prefers_replica: pass.prefers_replica,
+        carries_sessions: !pass.closes_sessions,
+        gateway: None,
         cluster: pass.credential.clone().map(|it| Cluster {
             agents: it.agents,
             authority: it.authority,
-            certificate: Some((pass.login.clone(), it.identity)),
+            identity: it.identity,
+            login: Some(pass.login.clone()),
         }),
-    }
-}
-
-/// The kubelet rewrites the file when the Secret changes. Open sessions go on as they are.
-async fn follow_pass(proxy: &Proxy, file: &Path, mut current: Pass) {
-    loop {
-        sleep(PASS_EVERY).await;
-        let Some(pass) = read_pass(file).ok().filter(|it| *it != current) else { continue };
-        match proxy.reconfigure(settings(&pass)) {
-            Ok(()) => tracing::info!(is_granted = pass.credential.is_some(), "took up a new pass"),
-            Err(cause) => tracing::warn!("keeping the old pass: {cause:#}"),
-        }
-        current = pass;
     }
 }
 

@@ -150,6 +150,13 @@ impl Session {
         self.rows(sql).await.map(drop)
     }
 
+    /// How many sessions come through proxies, which alone show certificates as clients.
+    pub async fn count_proxied(&self) -> Result<u32> {
+        let sql = "SELECT count(*) FROM pg_stat_get_activity(NULL) \
+            WHERE backend_type = 'client backend' AND ssl_client_dn NOT IN ('', '/CN=pgkeel_replicator')";
+        Ok(self.row(sql).await?.try_get::<_, i64>(0)?.try_into()?)
+    }
+
     /// Text that changes whenever a transaction that wrote has ended.
     pub async fn snapshot(&self) -> Result<String> {
         Ok(self.row("SELECT pg_current_snapshot()::text").await?.try_get(0)?)

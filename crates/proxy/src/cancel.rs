@@ -6,123 +6,134 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use futures::future::{join_all, poll_fn};
+use futures::task::AtomicWaker;
+use tokio::net::lookup_host;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::Proxy;
-use crate::frame::read_message;
-use crate::login::{CANCEL_REQUEST, Login};
+use crate::login::Login;
 use crate::message::{encode, packet};
-use crate::upstream::{self, GREETING_LIMIT, Server, Tenure};
+use crate::tenure::Tenure;
+use crate::upstream::{self, GREETING_LIMIT, Server};
+use crate::wire::Wire;
 
+pub const CANCEL_REQUEST: u32 = 80_877_102;
+/// Our own code, for a cancel that another replica of the gateway has passed on. It goes no further.
+pub const PEERS_CANCEL_REQUEST: u32 = 80_878_102;
 const FORWARD_LIMIT: Duration = Duration::from_secs(10);
+const PEERS_LIMIT: Duration = Duration::from_secs(3);
 const PROOF_LIMIT: Duration = Duration::from_secs(5);
+/// Anybody can send a cancel, and each unknown one costs a connection to every replica.
+static CALLS_TO_PEERS: Semaphore = Semaphore::const_new(8);
 
-/// The open sessions, by their cancel keys.
+/// The open sessions, by the cancel keys that their clients were given.
 #[derive(Default)]
-pub struct Registry(Mutex<HashMap<Vec<u8>, Arc<Exposure>>>);
+pub struct Registry(Mutex<HashMap<Vec<u8>, Arc<Bell>>>);
 
-/// Which of a session's answers a cancel may have touched.
-pub struct Exposure {
-    tenure: Tenure,
-    counts: Mutex<Counts>,
-}
-
+/// Tells a session that its client wants to cancel.
 #[derive(Default)]
-struct Counts {
-    /// Client messages that each earn one `ReadyForQuery`.
-    requests: u64,
-    answers: u64,
-    /// The client has sent messages whose `Sync` is still to come.
-    batch_is_open: bool,
-    cancels_under_way: u32,
-    /// The last request that a delivered cancel can have hit.
-    exposed_through: u64,
+pub struct Bell {
+    is_ringing: AtomicBool,
+    waker: AtomicWaker,
 }
 
 /// A session's place in the registry, given up when this is dropped.
-pub struct Registration<'a> {
+pub struct Line<'a> {
     registry: &'a Registry,
-    key: Vec<u8>,
-    pub exposure: Arc<Exposure>,
+    pub key: Vec<u8>,
+    pub bell: Arc<Bell>,
 }
 
 impl Registry {
-    pub fn register(&self, key: Vec<u8>, tenure: Tenure) -> Registration<'_> {
-        let exposure = Arc::new(Exposure { tenure, counts: Mutex::default() });
-        lock(&self.0).insert(key.clone(), exposure.clone());
-        Registration { registry: self, key, exposure }
+    /// The key begins with the first backend's process ID, which drivers show.
+    pub fn register(&self, servers_key: &[u8], is_long: bool) -> Line<'_> {
+        let secret = pgkeel_link::random_bytes::<32>();
+        let key =
+            [servers_key.get(..4).unwrap_or(&[0; 4]), &secret[..if is_long { 32 } else { 4 }]]
+                .concat();
+        let bell = self.lock().entry(key.clone()).or_default().clone();
+        Line { registry: self, key, bell }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Vec<u8>, Arc<Bell>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Drop for Registration<'_> {
+impl Drop for Line<'_> {
     fn drop(&mut self) {
-        lock(&self.registry.0).remove(&self.key);
+        self.registry.lock().remove(&self.key);
     }
 }
 
-impl Exposure {
-    /// Counts a message from the client, before it is passed on.
-    pub fn note_request(&self, tag: u8) {
-        let mut counts = lock(&self.counts);
-        counts.batch_is_open = !b"QSF".contains(&tag);
-        counts.requests += u64::from(!counts.batch_is_open);
+impl Bell {
+    pub fn is_ringing(&self) -> bool {
+        self.is_ringing.load(Ordering::SeqCst)
     }
 
-    /// Postgres may have warned that a wait was cancelled, as it does after `pg_cancel_backend`.
-    pub fn note_warning(&self) {
-        let mut counts = lock(&self.counts);
-        counts.exposed_through = counts.exposed_through.max(counts.requests + 1);
+    /// True if it was ringing.
+    pub fn silence(&self) -> bool {
+        self.is_ringing.swap(false, Ordering::SeqCst)
     }
 
-    /// Counts `ReadyForQuery`s, and says whether what came up to them may have been cancelled.
-    pub fn note_answers(&self, count: u64) -> bool {
-        let mut counts = lock(&self.counts);
-        let exposed = counts.cancels_under_way > 0 || counts.answers < counts.exposed_through;
-        counts.answers += count;
-        exposed
+    pub async fn rung(&self) {
+        poll_fn(|context| {
+            self.waker.register(context.waker());
+            if self.is_ringing() { std::task::Poll::Ready(()) } else { std::task::Poll::Pending }
+        })
+        .await
     }
 }
 
-pub async fn forward(proxy: &Proxy, key: &[u8]) {
-    let Some(exposure) = lock(&proxy.cancels.0).get(key).cloned() else { return };
-    lock(&exposure.counts).cancels_under_way += 1;
-    let delivery = deliver(proxy, &exposure.tenure, key).await;
-    let mut counts = lock(&exposure.counts);
-    counts.cancels_under_way -= 1;
-    let through = match delivery {
-        Delivery::NotSent => 0,
-        Delivery::Done => counts.requests + u64::from(counts.batch_is_open),
-        Delivery::MayStrikeLater => u64::MAX,
+/// Takes a client's cancel to its session, here or on another replica.
+pub async fn take(proxy: &Proxy, key: &[u8], is_from_peer: bool) {
+    let bell = proxy.cancels.lock().get(key).cloned();
+    if let Some(bell) = bell {
+        bell.is_ringing.store(true, Ordering::SeqCst);
+        return bell.waker.wake();
+    }
+    let setup = proxy.setup();
+    let Some(front) = setup.front.as_ref().filter(|_| !is_from_peer) else { return };
+    let tell = async |address| {
+        // Every replica's certificate has this name.
+        let mut peer = upstream::secure(proxy, address, "localhost").await?;
+        send(&mut peer, PEERS_CANCEL_REQUEST, key).await
     };
-    counts.exposed_through = counts.exposed_through.max(through);
+    let tell_all = async {
+        let _call = CALLS_TO_PEERS.acquire().await;
+        let found = join_all(front.peers.iter().map(lookup_host)).await;
+        join_all(found.into_iter().flatten().flatten().map(tell)).await
+    };
+    timeout(PEERS_LIMIT, tell_all).await.ok();
 }
 
-enum Delivery {
+pub enum Delivery {
     NotSent,
     Done,
     MayStrikeLater,
 }
 
-async fn deliver(proxy: &Proxy, tenure: &Tenure, key: &[u8]) -> Delivery {
-    let Ok(Ok(mut server)) = timeout(FORWARD_LIMIT, upstream::secure(proxy, &tenure.address)).await
-    else {
+pub async fn deliver(proxy: &Proxy, tenure: &Tenure, key: &[u8]) -> Delivery {
+    let Ok(Ok(mut server)) = timeout(FORWARD_LIMIT, upstream::dial(proxy, tenure)).await else {
         return Delivery::NotSent;
     };
-    let send = async {
-        upstream::send(&mut server, &packet(&[&CANCEL_REQUEST.to_be_bytes(), key].concat()))
-            .await?;
-        // Postgres closes the connection once it has signalled the backend.
-        server.read_u8().await.ok();
-        io::Result::Ok(())
-    };
-    match timeout(FORWARD_LIMIT, send).await {
+    match timeout(FORWARD_LIMIT, send(&mut server, CANCEL_REQUEST, key)).await {
         Ok(Ok(())) => Delivery::Done,
         _ => Delivery::MayStrikeLater,
     }
+}
+
+/// The other end closes the connection once it has acted.
+async fn send(to: &mut Wire, code: u32, key: &[u8]) -> io::Result<()> {
+    to.write(&packet(&[&code.to_be_bytes(), key].concat())).await?;
+    to.read_message(0).await.ok();
+    Ok(())
 }
 
 /// Whether everything that the primary has committed so far is replicated.
@@ -133,19 +144,20 @@ pub async fn prove_replicated(proxy: &Proxy, tenure: &Tenure, login: &Login) -> 
     let mut login = login.clone();
     login.parameters.retain(|name, _| name == b"user" || name == b"database");
     login.parameters.insert(b"synchronous_commit".to_vec(), b"on".to_vec());
-    let Ok(Ok(Server { mut stream, cancel_key, .. })) =
+    let Ok(Ok((Server { mut wire, cancel_key, .. }, _))) =
         timeout(PROOF_LIMIT, upstream::open(proxy, tenure, &login)).await
     else {
         return false;
     };
     let commit = async {
-        let query =
-            encode(b'Q', b"SELECT pg_catalog.pg_logical_emit_message(true, 'pgkeel', '')\0");
-        upstream::send(&mut stream, &query).await.ok()?;
+        wire.send(&encode(
+            b'Q',
+            b"SELECT pg_catalog.pg_logical_emit_message(true, 'pgkeel', '')\0",
+        ));
         loop {
-            match read_message(&mut stream, GREETING_LIMIT).await.ok()?.0 {
+            match wire.read_message(GREETING_LIMIT).await.ok()?.0 {
                 b'E' | b'N' => return None,
-                b'Z' => return Some(upstream::send(&mut stream, &encode(b'X', b"")).await),
+                b'Z' => return Some(wire.write(&encode(b'X', b"")).await),
                 _ => {}
             }
         }
@@ -156,8 +168,4 @@ pub async fn prove_replicated(proxy: &Proxy, tenure: &Tenure, login: &Login) -> 
         deliver(proxy, tenure, &cancel_key).await;
     }
     proof.is_ok_and(|proof| proof.is_some())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

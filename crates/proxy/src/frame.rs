@@ -1,66 +1,71 @@
-//! Finding message boundaries in a stream, without holding any message.
+//! Splitting a stream into messages: a tag byte, a length that counts itself, and a body.
 
-use std::io;
-
-use tokio::io::{AsyncRead, AsyncReadExt};
+const HEADER: usize = 5;
 
 /// A length field that no message can have.
 #[derive(Debug, PartialEq, Eq)]
 pub struct BadLength;
 
-/// Follows one direction of a session: a tag byte, a length that counts itself, and a body.
+/// What comes next in a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame<'a> {
+    /// None for the further bytes of a long message.
+    pub tag: Option<u8>,
+    pub body: &'a [u8],
+    /// How much of the body is still to come.
+    pub left: usize,
+}
+
+impl Frame<'_> {
+    /// How many bytes of the stream this is.
+    pub fn size(&self) -> usize {
+        self.body.len() + if self.tag.is_some() { HEADER } else { 0 }
+    }
+}
+
+/// Follows one direction of a session. It holds no byte, so no length can make it allocate.
 #[derive(Debug, Default)]
 pub struct Framer {
-    /// How much of the current header has been seen.
-    header_seen: u8,
-    length: u32,
-    body_left: usize,
+    left: usize,
 }
 
 impl Framer {
-    /// Passes over `bytes`, calling `begins` with the tag of each message that begins in them.
-    pub fn feed(&mut self, mut bytes: &[u8], mut begins: impl FnMut(u8)) -> Result<(), BadLength> {
-        loop {
-            let skipped = self.body_left.min(bytes.len());
-            self.body_left -= skipped;
-            let Some((&byte, rest)) = bytes[skipped..].split_first() else { return Ok(()) };
-            bytes = rest;
-            match self.header_seen {
-                0 => begins(byte),
-                _ => self.length = self.length << 8 | u32::from(byte),
-            }
-            self.header_seen = (self.header_seen + 1) % 5;
-            if self.header_seen == 0 {
-                self.body_left = body_length(self.length)?;
-            }
+    /// The frame at the start of `bytes`, if it has come. A body of up to `whole(tag)` bytes comes
+    /// in one frame, and a longer one's first frame has just so many.
+    #[inline]
+    pub fn peek<'a>(
+        &self,
+        bytes: &'a [u8],
+        whole: impl Fn(u8) -> usize,
+    ) -> Result<Option<Frame<'a>>, BadLength> {
+        if self.left > 0 {
+            let body = &bytes[..self.left.min(bytes.len())];
+            let frame = Frame { tag: None, body, left: self.left - body.len() };
+            return Ok((!body.is_empty()).then_some(frame));
         }
+        let Some((&[tag, a, b, c, d], rest)) = bytes.split_first_chunk() else { return Ok(None) };
+        let length = body_length([a, b, c, d])?;
+        let body = rest.get(..length.min(whole(tag)));
+        Ok(body.map(|body| Frame { tag: Some(tag), body, left: length - body.len() }))
+    }
+
+    /// Moves past a frame that was peeked at, and returns its size.
+    pub fn pass(&mut self, frame: &Frame) -> usize {
+        self.left = frame.left;
+        frame.size()
     }
 
     /// Whether a message of our own could go in here.
     pub fn is_between_messages(&self) -> bool {
-        self.header_seen == 0 && self.body_left == 0
+        self.left == 0
     }
 }
 
-fn body_length(length: u32) -> Result<usize, BadLength> {
-    let fits = (4..=i32::MAX.cast_unsigned()).contains(&length);
-    fits.then(|| length as usize - 4).ok_or(BadLength)
-}
-
-/// Reads a length and the body that follows it, of at most `limit` bytes.
-pub async fn read_body(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Vec<u8>> {
-    let length = body_length(from.read_u32().await?).ok().filter(|length| *length <= limit);
-    let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
-    from.read_exact(&mut body).await?;
-    Ok(body)
-}
-
-/// Reads a whole small message: its tag and body.
-pub async fn read_message(
-    from: &mut (impl AsyncRead + Unpin),
-    limit: usize,
-) -> io::Result<(u8, Vec<u8>)> {
-    Ok((from.read_u8().await?, read_body(from, limit).await?))
+pub fn body_length(field: [u8; 4]) -> Result<usize, BadLength> {
+    usize::try_from(i32::from_be_bytes(field))
+        .ok()
+        .and_then(|it| it.checked_sub(4))
+        .ok_or(BadLength)
 }
 
 #[cfg(test)]
@@ -68,27 +73,51 @@ mod tests {
     use super::*;
     use crate::message::encode;
 
+    const WHOLE: usize = 100;
+
+    /// Feeds `stream` in pieces, as a socket would, and puts its messages together again.
+    fn read(stream: &[u8], piece: usize) -> Result<Vec<(u8, Vec<u8>)>, BadLength> {
+        let (mut framer, mut held, mut found) = (Framer::default(), Vec::new(), Vec::new());
+        for piece in stream.chunks(piece) {
+            held.extend(piece);
+            while let Some(frame) = framer.peek(&held, |_| WHOLE)? {
+                found.extend(frame.tag.map(|tag| (tag, Vec::new())));
+                found.last_mut().unwrap().1.extend(frame.body);
+                let size = framer.pass(&frame);
+                held.drain(..size);
+            }
+            assert!(held.len() < HEADER + WHOLE);
+        }
+        Ok(found)
+    }
+
     #[test]
-    fn tags_are_found_however_the_stream_is_cut() {
+    fn messages_are_found_however_the_stream_is_cut() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let tags: Vec<u8> = (0..rng.usize(..20)).map(|_| rng.u8(..)).collect();
-            let stream: Vec<u8> =
-                tags.iter().flat_map(|tag| encode(*tag, &vec![*tag; rng.usize(..600)])).collect();
-            let (mut framer, mut found) = (Framer::default(), Vec::new());
-            for piece in stream.chunks(rng.usize(1..50)) {
-                framer.feed(piece, |tag| found.push(tag)).unwrap();
-            }
-            assert_eq!(found, tags);
-            assert!(framer.is_between_messages());
+            let messages: Vec<_> = (0..rng.usize(..20))
+                .map(|_| (rng.u8(..), vec![rng.u8(..); rng.usize(..300)]))
+                .collect();
+            let stream: Vec<_> =
+                messages.iter().flat_map(|(tag, body)| encode(*tag, body)).collect();
+            assert_eq!(read(&stream, rng.usize(1..400)), Ok(messages));
+        }
+    }
+
+    #[test]
+    fn noise_never_makes_it_hold_more_than_one_short_message() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let byte = |_| [0, 0, 0, rng.u8(..)][rng.usize(..4)];
+            let noise: Vec<_> = (0..300).map(byte).collect();
+            assert_eq!(read(&noise, 7).is_ok(), read(&noise, 300).is_ok());
         }
     }
 
     #[test]
     fn impossible_lengths_are_refused() {
         for length in [0, 3, u32::MAX] {
-            let header = [&b"Q"[..], &length.to_be_bytes()].concat();
-            assert_eq!(Framer::default().feed(&header, drop), Err(BadLength));
+            assert_eq!(read(&[&b"Q"[..], &length.to_be_bytes()].concat(), 5), Err(BadLength));
         }
     }
 }

@@ -1,47 +1,69 @@
-//! The proxy: logs clients in, and relays each one to the primary, or to a standby.
+//! The proxy: logs clients in, relays each one to the primary or to a standby, and carries its
+//! session when that changes. It runs as a sidecar, as the gateway, and in `dev up`.
 //!
 //! ```text
-//! client ──> login ──> upstream (waits for routes) ──> relay
-//!    └─────> cancel
+//! client ──> login ──> session ──> upstream <── routes
+//!    │                  │  │  └──── phase <───────┘
+//!    └─────> cancel ────┘  └──> carry
 //! ```
 
+mod accounts;
 mod cancel;
+mod carry;
 mod frame;
 mod login;
 mod message;
-mod relay;
+mod metrics;
+mod phase;
+mod reason;
 mod routes;
-mod scram;
+mod session;
+mod tenure;
 mod upstream;
+mod wire;
 
-use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use pgkeel_election::{Address, Name, Route};
 use pgkeel_link::{ClientConfig, Identity, Secret};
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use login::Arrival;
 use message::Fatal;
+use session::End;
+use wire::Wire;
 
-/// For a client to send its start-up packet and prove its password.
-const LOGIN_LIMIT: Duration = Duration::from_secs(10);
-/// For a last message to a client that may not be reading.
-const FAREWELL_LIMIT: Duration = Duration::from_secs(1);
-const MAX_CLIENTS: usize = 10_000;
+const MAX_CLIENTS: u64 = 10_000;
+/// Descriptors that clients may never use up.
+const RESERVE: u64 = 128;
+/// For a client to read what it was sent last.
+const FAREWELL_LIMIT: Duration = Duration::from_secs(30);
+const LINGER_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Options {
     /// None while there is no grant. Clients are then told so.
     pub cluster: Option<Cluster>,
-    /// The roles that may log in, and what they prove to the proxy.
-    pub passwords: BTreeMap<Name, Secret>,
+    pub roles: Roles,
     /// Sessions go to a streaming standby, if there is one.
     pub prefers_replica: bool,
+    /// Or else each is closed when its server changes.
+    pub carries_sessions: bool,
+    /// Without it clients speak in the clear, so the listener must be on loopback.
+    pub gateway: Option<Gateway>,
+}
+
+/// Who may log in.
+pub enum Roles {
+    /// By a password that only the proxy knows.
+    One { name: Name, password: Secret },
+    /// The cluster's declared roles, by their own passwords. The token lets us ask an agent for them.
+    Declared { token: Secret },
 }
 
 #[derive(Clone, PartialEq)]
@@ -50,8 +72,16 @@ pub struct Cluster {
     pub agents: Vec<Address>,
     /// The cluster's CA certificate, in PEM.
     pub authority: String,
-    /// How to log in to Postgres. With none, as the client's role and with its password.
-    pub certificate: Option<(pgkeel_bundle::Login, Identity)>,
+    /// A primary that drains waits for the sessions that have shown a certificate.
+    pub identity: Identity,
+    /// Whom that certificate logs in as. With none, a session logs in as its client did.
+    pub login: Option<pgkeel_bundle::Login>,
+}
+
+pub struct Gateway {
+    pub identity: Identity,
+    /// Each a host and a port. Together they resolve to all of the gateway's replicas.
+    pub peers: Vec<String>,
 }
 
 /// What all sessions share.
@@ -59,7 +89,10 @@ pub struct Proxy {
     setup: watch::Sender<Arc<Setup>>,
     believed: watch::Sender<Option<Route>>,
     routes: routes::Routes,
+    conductor: phase::Conductor,
     cancels: cancel::Registry,
+    surveys: carry::Surveys,
+    metrics: metrics::Metrics,
     /// Each client holds a receiver.
     clients: watch::Sender<()>,
 }
@@ -67,31 +100,59 @@ pub struct Proxy {
 /// The options, made ready for use.
 struct Setup {
     cluster: Option<(Cluster, Arc<ClientConfig>)>,
-    accounts: login::Accounts,
+    accounts: accounts::Accounts,
     prefers_replica: bool,
+    carries_sessions: bool,
+    front: Option<Front>,
+}
+
+struct Front {
+    tls: TlsAcceptor,
+    certificate: Vec<u8>,
+    peers: Vec<String>,
+}
+
+impl Front {
+    fn new(Gateway { identity, peers }: Gateway) -> Result<Self> {
+        let mut tls = Arc::unwrap_or_clone(pgkeel_link::server_config(&identity)?);
+        tls.alpn_protocols = vec![b"postgresql".to_vec()];
+        Ok(Self { tls: Arc::new(tls).into(), certificate: pgkeel_link::leaf(&identity)?, peers })
+    }
+
+    async fn accept(&self, socket: TcpStream) -> Option<Wire> {
+        Some(Wire::secured(self.tls.accept(socket).await.ok()?.into_inner()))
+    }
 }
 
 impl Setup {
-    fn new(Options { cluster, passwords, prefers_replica }: Options) -> Result<Arc<Self>> {
+    fn new(options: Options) -> Result<Arc<Self>> {
         let with_tls = |cluster: Cluster| {
-            let identity = cluster.certificate.as_ref().map(|(_, identity)| identity);
-            pgkeel_link::client_config(&cluster.authority, identity).map(|tls| (cluster, tls))
+            pgkeel_link::client_config(&cluster.authority, Some(&cluster.identity))
+                .map(|tls| (cluster, tls))
         };
-        let (cluster, accounts) =
-            (cluster.map(with_tls).transpose()?, login::Accounts::new(passwords));
-        Ok(Arc::new(Self { cluster, accounts, prefers_replica }))
+        Ok(Arc::new(Self {
+            cluster: options.cluster.map(with_tls).transpose()?,
+            accounts: accounts::Accounts::new(options.roles),
+            prefers_replica: options.prefers_replica,
+            carries_sessions: options.carries_sessions,
+            front: options.gateway.map(Front::new).transpose()?,
+        }))
     }
 }
 
 impl Proxy {
     pub fn new(options: Options) -> Result<Arc<Self>> {
         let (believed, routes) = watch::channel(None);
-        let (setup, clients) = (watch::Sender::new(Setup::new(options)?), watch::Sender::new(()));
+        let (conductor, cancels, surveys, metrics, clients) = Default::default();
+        let setup = watch::Sender::new(Setup::new(options)?);
         Ok(Arc::new(Self {
             setup,
             believed,
             routes,
-            cancels: cancel::Registry::default(),
+            conductor,
+            cancels,
+            surveys,
+            metrics,
             clients,
         }))
     }
@@ -107,26 +168,52 @@ impl Proxy {
         self.clients.closed().await;
     }
 
-    /// Serves clients for ever. The listener should be on loopback: clients speak to it in the clear.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Result<()> {
-        tokio::spawn(self.clone().follow_routes());
-        let places = Arc::new(Semaphore::new(MAX_CLIENTS));
-        loop {
-            let place = places.clone().acquire_owned().await?;
-            match listener.accept().await {
-                Ok((client, _)) => {
-                    let (proxy, presence) = (self.clone(), self.clients.subscribe());
-                    tokio::spawn(async move { (attend(&proxy, client).await, place, presence) });
-                }
-                Err(cause) => {
-                    tracing::warn!("cannot accept a client: {cause}");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
+    /// Closes each session at its next idle point, and after `limit` wherever it is.
+    pub async fn stop(&self, limit: Duration) {
+        self.conductor.begin_stopping();
+        timeout(limit, self.until_idle()).await.ok();
+        self.conductor.stop();
+        timeout(LINGER_LIMIT, self.until_idle()).await.ok();
     }
 
-    async fn follow_routes(self: Arc<Self>) {
+    /// In the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        self.metrics.text()
+    }
+
+    /// Serves clients for ever.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        // Each session has a connection on either side.
+        let descriptors = pgkeel_link::raise_open_files(2 * MAX_CLIENTS + RESERVE);
+        let most = (descriptors.saturating_sub(RESERVE) / 2).min(MAX_CLIENTS) as usize;
+        let accept = async {
+            loop {
+                match listener.accept().await {
+                    Ok((client, _)) if self.clients.receiver_count() >= most => {
+                        self.turn_away(client, most)
+                    }
+                    Ok((client, _)) => {
+                        _ = tokio::spawn(attend(self.clone(), client, self.clients.subscribe()))
+                    }
+                    Err(cause) => {
+                        tracing::warn!("cannot accept a client: {cause}");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        tokio::join!(accept, self.follow_routes(), self.conductor.follow(self.routes.clone()));
+    }
+
+    /// At once, as Postgres does when it cannot start a process.
+    fn turn_away(&self, client: TcpStream, most: usize) {
+        self.metrics.note_refused("too_many_clients");
+        let refusal =
+            Fatal::new("53300", format!("the proxy has {most} clients, which is its limit"));
+        client.into_std().and_then(|mut it| io::Write::write_all(&mut it, &refusal.encode())).ok();
+    }
+
+    async fn follow_routes(&self) {
         let mut setup = self.setup.subscribe();
         loop {
             let cluster = setup.borrow_and_update().cluster.clone();
@@ -139,39 +226,50 @@ impl Proxy {
     fn setup(&self) -> Arc<Setup> {
         self.setup.borrow().clone()
     }
-}
 
-async fn attend(proxy: &Proxy, mut client: TcpStream) {
-    if let Err(Some(fatal)) = serve(proxy, &mut client).await {
-        tracing::debug!("closing a session: {fatal:?}");
-        timeout(FAREWELL_LIMIT, client.write_all(&fatal.encode())).await.ok();
+    fn carries_sessions(&self) -> bool {
+        self.setup.borrow().carries_sessions
+    }
+
+    fn client_tls(&self) -> io::Result<Arc<ClientConfig>> {
+        let tls = self.setup.borrow().cluster.as_ref().map(|(_, tls)| tls.clone());
+        tls.ok_or_else(|| io::Error::other("the grant was withdrawn"))
+    }
+
+    async fn until_serving(&self) {
+        let is_serving =
+            |it: &Option<Route>| it.as_ref().and_then(Route::serving_address).is_some();
+        self.routes.clone().wait_for(is_serving).await.ok();
     }
 }
 
-/// How a session ended badly: with something to tell the client, or with no way to.
-type Ended = Option<Fatal>;
-
-async fn serve(proxy: &Proxy, client: &mut TcpStream) -> Result<(), Ended> {
-    pgkeel_link::tune(client).map_err(|_| None)?;
-    let arrival = timeout(LOGIN_LIMIT, login::receive(client, &proxy.setup().accounts)).await;
-    match arrival.map_err(|_| Fatal::new("08P01", "the login took too long"))?? {
-        Arrival::Cancel(key) => {
-            cancel::forward(proxy, &key).await;
-            Ok(())
+async fn attend(proxy: Arc<Proxy>, socket: TcpStream, _presence: watch::Receiver<()>) {
+    pgkeel_link::tune(&socket).ok();
+    // Boxed, so that an open session does not keep the room that its login took.
+    let opening = Box::pin(async { login::open(socket, proxy.setup().front.as_ref()).await });
+    let Some((mut client, packet)) = opening.await else { return };
+    let end = match Box::pin(async { login::receive(&proxy, &mut client, &packet?).await }).await {
+        Ok(Arrival::Session(login)) => session::run(&proxy, &mut client, &login).await,
+        Ok(Arrival::Cancel { key, is_from_peer }) => {
+            Box::pin(cancel::take(&proxy, &key, is_from_peer)).await;
+            End::Silently
         }
-        Arrival::Session(login) => {
-            let server = tokio::select! {
-                server = upstream::connect(proxy, &login) => server?,
-                // Clients that gave up during an election must not all log in after it.
-                () = has_left(client) => return Ok(()),
-            };
-            relay::relay(proxy, client, server, &login).await
+        Err(End::Silently) => return,
+        Err(end) => {
+            proxy.metrics.note_refused("login");
+            end
         }
-    }
-}
-
-async fn has_left(client: &TcpStream) {
-    if client.peek(&mut [0]).await.is_ok_and(|count| count > 0) {
-        std::future::pending().await
+    };
+    let fatal = match end {
+        End::Silently => None,
+        End::Fatal(fatal) => Some(fatal),
+        End::Closed(reason, detail) => {
+            tracing::info!(reason = reason.words().0, "closing a session");
+            Some(reason.fatal(&detail))
+        }
+    };
+    let last = fatal.map(|it| it.encode()).unwrap_or_default();
+    if let Ok(Ok(())) = timeout(FAREWELL_LIMIT, client.write(&last)).await {
+        Box::pin(timeout(LINGER_LIMIT, client.linger())).await.ok();
     }
 }

@@ -1,98 +1,139 @@
-//! A client's start-up packet and password.
+//! A client's TLS, start-up packet and password.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
-use pgkeel_link::Secret;
-use tokio::io::AsyncWriteExt;
+use pgkeel_link::scram::{ClientKey, Verifier};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::Ended;
-use crate::frame::{read_body, read_message};
-use crate::message::{Fatal, authentication, encode};
-use crate::scram::Verifier;
+use crate::cancel::{CANCEL_REQUEST, PEERS_CANCEL_REQUEST};
+use crate::message::{Fatal, Fields, authentication, encode};
+use crate::session::End;
+use crate::wire::Wire;
+use crate::{Front, Proxy};
 
+/// For a client to send its start-up packet, and again to prove its password.
+const LOGIN_LIMIT: Duration = Duration::from_secs(10);
 /// Postgres's own limit on a start-up packet.
 const PACKET_LIMIT: usize = 10_000;
 pub const PROTOCOL: u32 = 3 << 16;
-pub const CANCEL_REQUEST: u32 = 80_877_102;
-const ENCRYPTION_REQUESTS: [u32; 2] = [80_877_103, 80_877_104];
+/// It differs from 3.0 only in the length of the cancel key, which is ours.
+const NEWEST_PROTOCOL: u32 = PROTOCOL + 2;
+const SSL_REQUEST: u32 = 80_877_103;
+const GSS_REQUEST: u32 = 80_877_104;
+const TLS_HANDSHAKE: u8 = 0x16;
 pub const MECHANISM: &[u8] = b"SCRAM-SHA-256\0";
+const BOUND_MECHANISM: &[u8] = b"SCRAM-SHA-256-PLUS\0";
 
 pub enum Arrival {
-    Session(Login),
-    /// The process ID and secret key of the session to interrupt.
-    Cancel(Vec<u8>),
+    Session(Box<Login>),
+    Cancel { key: Vec<u8>, is_from_peer: bool },
 }
 
 /// A client that has proved its password.
 #[derive(Clone)]
 pub struct Login {
     pub parameters: Parameters,
-    pub password: Secret,
+    pub key: ClientKey,
+    pub takes_long_key: bool,
+    pub is_replication: bool,
 }
 
 impl Login {
+    pub fn user(&self) -> &[u8] {
+        self.parameters.get(&b"user"[..]).map_or(&[], Vec::as_slice)
+    }
+
     /// With none named, Postgres takes the role's name.
     pub fn database(&self) -> &[u8] {
-        let named = |key: &[u8]| self.parameters.get(key).filter(|it| !it.is_empty());
-        named(b"database").or(named(b"user")).map_or(&[], Vec::as_slice)
+        let named = self.parameters.get(&b"database"[..]).filter(|it| !it.is_empty());
+        named.map_or(self.user(), Vec::as_slice)
     }
 }
 
 /// In the client's own encoding, which need not be UTF-8. The last of two values counts.
 pub type Parameters = BTreeMap<Vec<u8>, Vec<u8>>;
 
-pub struct Accounts {
-    known: BTreeMap<Vec<u8>, (Secret, Verifier)>,
-    /// Stands in for unknown roles, so that they fail exactly as a wrong password does.
-    decoy: Verifier,
-}
-
-impl Accounts {
-    pub fn new(passwords: BTreeMap<String, Secret>) -> Self {
-        let account = |(name, password): (String, Secret)| {
-            let verifier = Verifier::of(password.expose());
-            (name.into_bytes(), (password, verifier))
+/// Sets up TLS if the client asks and there is a `front`, and reads its first real packet.
+pub async fn open(
+    socket: TcpStream,
+    front: Option<&Front>,
+) -> Option<(Wire, Result<Vec<u8>, End>)> {
+    let opening = async {
+        let mut first = [0];
+        socket.peek(&mut first).await.ok()?;
+        let mut client = match front {
+            Some(front) if first == [TLS_HANDSHAKE] => front.accept(socket).await?,
+            _ => Wire::plain(socket),
         };
-        Self {
-            known: passwords.into_iter().map(account).collect(),
-            decoy: Verifier::of(Secret::generate().expose()),
-        }
-    }
-}
-
-pub async fn receive(client: &mut TcpStream, accounts: &Accounts) -> Result<Arrival, Ended> {
-    // A client may ask for each kind of encryption once before it starts.
-    for _ in 0..=ENCRYPTION_REQUESTS.len() {
-        let packet = read_body(client, PACKET_LIMIT).await.map_err(broken)?;
-        let (code, rest) = packet.split_first_chunk().ok_or_else(malformed)?;
-        match u32::from_be_bytes(*code) {
-            code if ENCRYPTION_REQUESTS.contains(&code) => {
-                client.write_all(b"N").await.map_err(broken)?
-            }
-            CANCEL_REQUEST => return Ok(Arrival::Cancel(rest.to_vec())),
-            version if version >> 16 == 3 => {
-                let parameters = negotiate(client, version, rest).await?;
-                return authenticate(client, accounts, parameters).await.map(Arrival::Session);
-            }
-            _ => {
-                return Err(Some(Fatal::new(
-                    "0A000",
-                    "unsupported protocol: this server speaks 3.0",
-                )));
+        // A client may ask for each kind of encryption once before it starts.
+        for _ in 0..3 {
+            let packet = client.read_packet(PACKET_LIMIT).await.map_err(broken);
+            let code = packet
+                .as_ref()
+                .ok()
+                .and_then(|it| it.first_chunk())
+                .map(|it| u32::from_be_bytes(*it));
+            match (code, front) {
+                (Some(SSL_REQUEST), Some(front)) => {
+                    client.write(b"S").await.ok()?;
+                    client = front.accept(client.into_socket()?).await?;
+                }
+                (Some(SSL_REQUEST | GSS_REQUEST), _) => client.write(b"N").await.ok()?,
+                _ => return Some((client, packet)),
             }
         }
-    }
-    Err(malformed())
+        Some((client, Err(malformed())))
+    };
+    timeout(LOGIN_LIMIT, opening).await.ok()?
 }
 
-/// Reads the parameters, and tells a newer client to speak 3.0 with no extensions.
-async fn negotiate(
-    client: &mut TcpStream,
-    version: u32,
-    packet: &[u8],
-) -> Result<Parameters, Ended> {
+pub async fn receive(proxy: &Proxy, client: &mut Wire, packet: &[u8]) -> Result<Arrival, End> {
+    let (code, rest) = packet.split_first_chunk().ok_or_else(malformed)?;
+    let (version, setup) = (u32::from_be_bytes(*code), proxy.setup());
+    if matches!(version, CANCEL_REQUEST | PEERS_CANCEL_REQUEST) {
+        return Ok(Arrival::Cancel { key: rest.to_vec(), is_from_peer: version != CANCEL_REQUEST });
+    }
+    let refusal = match &setup.front {
+        _ if version >> 16 != 3 => {
+            Some(("0A000", "unsupported protocol: this server speaks 3.0 to 3.2"))
+        }
+        Some(_) if !client.is_secure() => {
+            Some(("28000", "the gateway takes only TLS; set sslmode=require"))
+        }
+        _ if proxy.conductor.is_stopping() => {
+            Some(("57P03", "the gateway is stopping; connect again"))
+        }
+        _ => None,
+    };
+    refusal.map_or(Ok(()), |(code, text)| Err(Fatal::new(code, text)))?;
+
+    let parameters = negotiate(client, version, rest)?;
+    let user = parameters.get(&b"user"[..]);
+    let user = user.ok_or_else(|| Fatal::new("28000", "the start-up packet names no user"))?;
+    let verifier = setup.accounts.verifier(proxy, user).await?;
+    let certificate = setup.front.as_ref().map(|it| it.certificate.as_slice());
+    let key = timeout(LOGIN_LIMIT, authenticate(client, &verifier, certificate)).await;
+    let Some(key) = key.map_err(|_| Fatal::new("08P01", "the login took too long"))?? else {
+        let user = String::from_utf8_lossy(user);
+        return Err(Fatal::new(
+            "28P01",
+            format!("password authentication failed for user \"{user}\""),
+        )
+        .into());
+    };
+    let is_off = |it: &[u8]| {
+        matches!(&it.to_ascii_lowercase()[..], [b'f' | b'n' | b'0', ..] | b"of" | b"off")
+    };
+    let is_replication = parameters.get(&b"replication"[..]).is_some_and(|it| !is_off(it));
+    let takes_long_key = version >= NEWEST_PROTOCOL;
+    Ok(Arrival::Session(Box::new(Login { parameters, key, takes_long_key, is_replication })))
+}
+
+/// Reads the parameters, and tells a newer client what we speak: 3.2, with no extensions.
+fn negotiate(client: &mut Wire, version: u32, packet: &[u8]) -> Result<Parameters, End> {
     let texts: Vec<_> =
         packet.strip_suffix(b"\0\0").ok_or_else(malformed)?.split(|byte| *byte == 0).collect();
     let (pairs, []) = texts.as_chunks() else { return Err(malformed()) };
@@ -103,55 +144,46 @@ async fn negotiate(
     if parameters.contains_key(&b""[..]) {
         return Err(malformed());
     }
-    if version != PROTOCOL || !extensions.is_empty() {
+    if version > NEWEST_PROTOCOL || !extensions.is_empty() {
         let count = u32::try_from(extensions.len()).map_err(|_| malformed())?;
-        let mut body = [PROTOCOL.to_be_bytes(), count.to_be_bytes()].concat();
+        let mut body = [version.min(NEWEST_PROTOCOL).to_be_bytes(), count.to_be_bytes()].concat();
         body.extend(extensions.keys().flat_map(|name| name.iter().chain(&[0])));
-        client.write_all(&encode(b'v', &body)).await.map_err(broken)?;
+        client.send(&encode(b'v', &body));
     }
     Ok(parameters)
 }
 
+/// None if the password is wrong.
 async fn authenticate(
-    client: &mut TcpStream,
-    accounts: &Accounts,
-    parameters: Parameters,
-) -> Result<Login, Ended> {
-    let user = parameters.get(&b"user"[..]);
-    let user = user.ok_or_else(|| Fatal::new("28000", "the start-up packet names no user"))?;
-    let (account, decoy) = (accounts.known.get(user), accounts.decoy.decoy_for(user));
-    let verifier = account.map_or(&decoy, |(_, verifier)| verifier);
-
-    let first = ask(client, authentication(10, &[MECHANISM, b"\0"].concat())).await?;
-    let first =
-        first.strip_prefix(MECHANISM).and_then(|rest| rest.get(4..)).ok_or_else(malformed)?;
-    let (exchange, challenge) =
-        verifier.challenge(first, Secret::generate().expose()).ok_or_else(malformed)?;
+    client: &mut Wire,
+    verifier: &Verifier,
+    certificate: Option<&[u8]>,
+) -> Result<Option<ClientKey>, End> {
+    let bound = certificate.map_or(&[][..], |_| BOUND_MECHANISM);
+    let first = ask(client, authentication(10, &[bound, MECHANISM, b"\0"].concat())).await?;
+    let mut first = Fields(&first);
+    first.text().and_then(|_| first.bytes(4)).ok_or_else(malformed)?;
+    let (exchange, challenge) = verifier.challenge(first.0, certificate).ok_or_else(malformed)?;
     let last = ask(client, authentication(11, challenge.as_bytes())).await?;
-    let Some((signature, (password, _))) = exchange.verify(&last).zip(account) else {
-        let user = String::from_utf8_lossy(user);
-        return Err(Some(Fatal::new(
-            "28P01",
-            format!("password authentication failed for user \"{user}\""),
-        )));
-    };
-    // `AuthenticationOk` comes later, from Postgres.
-    client.write_all(&authentication(12, signature.as_bytes())).await.map_err(broken)?;
-    Ok(Login { password: password.clone(), parameters })
+    Ok(exchange.verify(&last).map(|(signature, key)| {
+        // `AuthenticationOk` comes later, from Postgres.
+        client.send(&authentication(12, signature.as_bytes()));
+        key
+    }))
 }
 
-async fn ask(client: &mut TcpStream, question: Vec<u8>) -> Result<Vec<u8>, Ended> {
-    client.write_all(&question).await.map_err(broken)?;
-    match read_message(client, PACKET_LIMIT).await.map_err(broken)? {
+async fn ask(client: &mut Wire, question: Vec<u8>) -> Result<Vec<u8>, End> {
+    client.send(&question);
+    match client.read_message(PACKET_LIMIT).await.map_err(broken)? {
         (b'p', answer) => Ok(answer),
         _ => Err(malformed()),
     }
 }
 
-fn malformed() -> Ended {
-    Some(Fatal::new("08P01", "the login is malformed, or longer than 10000 bytes"))
+fn malformed() -> End {
+    Fatal::new("08P01", "the login is malformed, or longer than 10000 bytes").into()
 }
 
-fn broken(cause: io::Error) -> Ended {
-    malformed().filter(|_| cause.kind() == io::ErrorKind::InvalidData)
+fn broken(cause: io::Error) -> End {
+    if cause.kind() == io::ErrorKind::InvalidData { malformed() } else { End::Silently }
 }

@@ -32,6 +32,13 @@ impl Fatal {
         Self::Own { code, text: text.into() }
     }
 
+    pub fn text(&self) -> String {
+        match self {
+            Self::Own { text, .. } => text.clone(),
+            Self::Relayed(body) => error_text(body),
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         match self {
             Self::Own { code, text } => encode(
@@ -43,7 +50,43 @@ impl Fatal {
     }
 }
 
-/// One field of an `ErrorResponse`'s body, such as `b'C'` for its code.
+/// One field of an error's or a notice's body, such as `b'C'` for its code.
 pub fn error_field(body: &[u8], field: u8) -> &[u8] {
     body.split(|byte| *byte == 0).find_map(|it| it.strip_prefix(&[field])).unwrap_or_default()
+}
+
+pub fn error_text(body: &[u8]) -> String {
+    String::from_utf8_lossy(error_field(body, b'M')).into_owned()
+}
+
+pub fn is_fatal(error: &[u8]) -> bool {
+    matches!(error_field(error, b'V'), b"FATAL" | b"PANIC")
+}
+
+/// Takes the fields of a body in turn. Each is None if the body is too short.
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    pub fn text(&mut self) -> Option<&'a [u8]> {
+        let text = self.bytes(memchr::memchr(0, self.0)?)?;
+        self.bytes(1).map(|_| text)
+    }
+
+    pub fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    pub fn count(&mut self) -> Option<usize> {
+        Some(u16::from_be_bytes(self.bytes(2)?.try_into().ok()?).into())
+    }
+
+    /// The values of a `DataRow` or a `Bind`, with null as empty.
+    pub fn values(&mut self) -> Option<Vec<&'a [u8]>> {
+        let count = self.count()?;
+        let mut value = || {
+            let length = i32::from_be_bytes(self.bytes(4)?.try_into().ok()?);
+            self.bytes(usize::try_from(length).unwrap_or(0))
+        };
+        (0..count).map(|_| value()).collect()
+    }
 }

@@ -3,88 +3,36 @@
 use std::io;
 use std::time::Duration;
 
-use pgkeel_election::{Address, Id, Name, Route, RouteState};
+use pgkeel_election::Route;
+use pgkeel_link::scram::ClientKey;
 use pgkeel_link::{Greeting, greet_postgres, tcp};
-use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::net::ToSocketAddrs;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_rustls::client::TlsStream;
 
-use crate::frame::read_message;
 use crate::login::{Login, MECHANISM, PROTOCOL};
-use crate::message::{Fatal, encode, error_field, packet};
+use crate::message::{Fatal, encode, error_field, error_text, packet};
+use crate::tenure::Tenure;
+use crate::wire::Wire;
 use crate::{Proxy, Setup};
 
 /// How long a new client waits for there to be a primary.
-const HOLD_LIMIT: Duration = Duration::from_secs(30);
+pub const HOLD_LIMIT: Duration = Duration::from_secs(30);
 /// How long Postgres may take to learn of a new access.
 const UNKNOWN_LIMIT: Duration = Duration::from_secs(10);
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(10);
-const RETRY_AFTER: Duration = Duration::from_millis(50);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
 /// For all that Postgres sends before it is ready for a query.
 pub const GREETING_LIMIT: usize = 256 << 10;
 
-pub type Stream = Box<TlsStream<TcpStream>>;
-
-/// An instance's time in one role.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tenure {
-    incarnation: Id,
-    role: Role,
-    pub address: Address,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Role {
-    Primary { epoch: u64 },
-    Standby { name: Name },
-}
-
-impl Tenure {
-    /// Where a new session goes. `turn` picks among the standbys.
-    fn of(route: &Route, prefers_replica: bool, turn: u64) -> Option<Self> {
-        let standbys = route
-            .standbys
-            .iter()
-            .filter(|it| prefers_replica && route.primary.as_ref() != Some(it));
-        let standbys: Vec<_> = standbys.collect();
-        let (role, address) =
-            match turn.checked_rem(standbys.len() as u64).map(|at| standbys[at as usize]) {
-                Some(name) => (Role::Standby { name: name.clone() }, route.addresses.get(name)?),
-                None => (Role::Primary { epoch: route.epoch }, route.serving_address()?),
-            };
-        Some(Self { incarnation: route.incarnation, role, address: address.clone() })
-    }
-
-    pub fn is_primary(&self) -> bool {
-        matches!(self.role, Role::Primary { .. })
-    }
-
-    /// Returns when the primary has been deposed, or the standby is one no longer.
-    pub async fn ended(&self, proxy: &Proxy) {
-        let is_over = |route: &Route| {
-            route.incarnation != self.incarnation
-                || match &self.role {
-                    Role::Primary { epoch } => route.epoch != *epoch,
-                    Role::Standby { name } if route.primary.as_ref() == Some(name) => true,
-                    Role::Standby { name } => {
-                        route.state == RouteState::Serving && !route.standbys.contains(name)
-                    }
-                }
-        };
-        proxy.routes.clone().wait_for(|route| route.as_ref().is_some_and(is_over)).await.ok();
-    }
-}
-
 /// A session that is ready for its first query.
 pub struct Server {
-    pub stream: Stream,
+    pub wire: Wire,
     pub tenure: Tenure,
-    /// What Postgres said from `AuthenticationOk` to `ReadyForQuery`, for the client.
-    pub greeting: Vec<u8>,
     pub cancel_key: Vec<u8>,
 }
+
+/// With what Postgres said from `AuthenticationOk` to `ReadyForQuery`.
+pub type Opened = (Server, Vec<(u8, Vec<u8>)>);
 
 pub enum Failure {
     /// It may well work in a moment, here or on the next primary.
@@ -100,7 +48,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Server, Fatal> {
+pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Opened, Fatal> {
     let setup = proxy.setup();
     check_scope(&setup, login)?;
     let mut why = match proxy.routes.borrow().is_some() {
@@ -122,7 +70,7 @@ pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Server, Fatal> {
                 tokio::select! {
                     () = tenure.ended(proxy) => continue,
                     opened = timeout(ATTEMPT_LIMIT, open(proxy, &tenure, login)) => match opened {
-                        Ok(Ok(server)) => return Ok(server),
+                        Ok(Ok(opened)) => return Ok(opened),
                         Ok(Err(Failure::Refused(fatal))) => return Err(fatal),
                         Ok(Err(Failure::NotNow(cause))) => why = cause,
                         Ok(Err(Failure::Unknown(cause))) => {
@@ -130,7 +78,7 @@ pub async fn connect(proxy: &Proxy, login: &Login) -> Result<Server, Fatal> {
                                 return Err(not_granted(&cause));
                             }
                             why = cause;
-                            sleep(RETRY_AFTER * 5).await;
+                            sleep(RETRY_AFTER * 12).await;
                         }
                         Err(_) => why = "the server does not answer".to_owned(),
                     },
@@ -159,8 +107,8 @@ fn not_granted(why: &str) -> Fatal {
 fn check_scope(setup: &Setup, login: &Login) -> Result<(), Fatal> {
     let (cluster, _) =
         setup.cluster.as_ref().ok_or_else(|| not_granted("the grant was withdrawn"))?;
-    match &cluster.certificate {
-        Some((granted, _)) if granted.database.as_bytes() != login.database() => {
+    match &cluster.login {
+        Some(granted) if granted.database.as_bytes() != login.database() => {
             let asked = String::from_utf8_lossy(login.database());
             Err(Fatal::new(
                 "42501",
@@ -174,27 +122,24 @@ fn check_scope(setup: &Setup, login: &Login) -> Result<(), Fatal> {
     }
 }
 
-pub async fn secure(proxy: &Proxy, address: &Address) -> io::Result<Stream> {
-    let tls = proxy.setup().cluster.as_ref().map(|(_, tls)| tls.clone());
-    let tls = tls.ok_or_else(|| io::Error::other("the grant was withdrawn"))?;
-    let stream = tcp((address.host.as_str(), address.port)).await?;
-    match greet_postgres(stream, &address.host, tls).await? {
-        Greeting::Secured(stream) => Ok(stream),
+pub async fn dial(proxy: &Proxy, tenure: &Tenure) -> io::Result<Wire> {
+    let address = &tenure.address;
+    secure(proxy, (address.host.as_str(), address.port), &address.host).await
+}
+
+/// `name` is the one in the server's certificate.
+pub async fn secure(proxy: &Proxy, address: impl ToSocketAddrs, name: &str) -> io::Result<Wire> {
+    match greet_postgres(tcp(address).await?, name, proxy.client_tls()?).await? {
+        Greeting::Secured(stream) => Ok(Wire::secured(stream.into_inner())),
         Greeting::Overloaded => Err(io::Error::other("Postgres cannot start a process")),
     }
 }
 
-pub async fn send(stream: &mut Stream, bytes: &[u8]) -> io::Result<()> {
-    stream.write_all(bytes).await?;
-    stream.flush().await
-}
-
-pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Server, Failure> {
-    let mut stream = secure(proxy, &tenure.address).await?;
-    let setup = proxy.setup();
-    let granted = setup.cluster.as_ref().and_then(|(cluster, _)| cluster.certificate.as_ref());
+pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Opened, Failure> {
+    let (mut wire, setup) = (dial(proxy, tenure).await?, proxy.setup());
+    let granted = setup.cluster.as_ref().and_then(|(cluster, _)| cluster.login.as_ref());
     let mut parameters = login.parameters.clone();
-    if let Some((granted, _)) = granted {
+    if let Some(granted) = granted {
         parameters.insert(b"database".to_vec(), login.database().to_vec());
         parameters.insert(b"user".to_vec(), granted.name.clone().into_bytes());
     }
@@ -203,55 +148,61 @@ pub async fn open(proxy: &Proxy, tenure: &Tenure, login: &Login) -> Result<Serve
         startup.extend([name, &b"\0"[..], value, b"\0"].concat());
     }
     startup.push(0);
-    send(&mut stream, &packet(&startup)).await?;
+    wire.send(&packet(&startup));
 
-    let mut scram =
-        ScramSha256::new(login.password.expose().as_bytes(), ChannelBinding::unsupported());
-    let (mut greeting, mut cancel_key) = (Vec::new(), Vec::new());
+    let (mut greeting, mut cancel_key, mut room) = (Vec::new(), Vec::new(), GREETING_LIMIT);
     loop {
-        let (tag, body) =
-            read_message(&mut stream, GREETING_LIMIT.saturating_sub(greeting.len())).await?;
+        let (tag, body) = wire.read_message(room).await?;
+        room = room
+            .checked_sub(body.len() + 1)
+            .ok_or_else(|| io::Error::other("the greeting is too long"))?;
         match (tag, &body[..]) {
             (b'R', [0, 0, 0, 10, ..]) if granted.is_some() => {
                 return Err(Failure::Unknown("Postgres does not know it".into()));
             }
-            (b'R', [0, 0, 0, 10, ..]) => {
-                let first = scram.message();
-                let length = u32::try_from(first.len()).unwrap_or_default().to_be_bytes();
-                send(&mut stream, &encode(b'p', &[MECHANISM, &length, first].concat())).await?;
-            }
-            (b'R', [0, 0, 0, 11, challenge @ ..]) => {
-                scram.update(challenge)?;
-                send(&mut stream, &encode(b'p', scram.message())).await?;
-            }
-            (b'R', [0, 0, 0, 12, signature @ ..]) => scram.finish(signature)?,
-            (b'R', kind) if kind != [0; 4] => {
-                return Err(Failure::Refused(Fatal::new(
-                    "28000",
-                    "Postgres asked for a login other than SCRAM",
-                )));
-            }
+            (b'R', [0, 0, 0, 10, ..]) => prove(&mut wire, &login.key).await?,
+            (b'R', kind) if kind != [0; 4] => return Err(not_scram()),
             (b'E', _) => return Err(judge(body, granted.is_some())),
             (b'S', b"in_hot_standby\0on\0") if tenure.is_primary() => {
                 return Err(Failure::NotNow("it is a standby now".into()));
             }
             _ => {
-                greeting.extend(encode(tag, &body));
-                match tag {
-                    b'K' => cancel_key = body,
-                    b'Z' => {
-                        return Ok(Server { stream, tenure: tenure.clone(), greeting, cancel_key });
-                    }
-                    _ => {}
+                if tag == b'K' {
+                    cancel_key.clone_from(&body);
+                }
+                greeting.push((tag, body));
+                if tag == b'Z' {
+                    return Ok((Server { wire, tenure: tenure.clone(), cancel_key }, greeting));
                 }
             }
         }
     }
 }
 
+async fn prove(wire: &mut Wire, key: &ClientKey) -> Result<(), Failure> {
+    let mut ask = async |message: &[u8], kind: u8| {
+        wire.send(&encode(b'p', message));
+        match wire.read_message(GREETING_LIMIT).await? {
+            (b'E', error) => Err(judge(error, false)),
+            (_, body) => {
+                body.strip_prefix(&[0, 0, 0, kind]).map(<[u8]>::to_vec).ok_or_else(not_scram)
+            }
+        }
+    };
+    let greeting = ClientKey::greeting();
+    let length = (greeting.len() as u32).to_be_bytes();
+    let challenge = ask(&[MECHANISM, &length, greeting.as_bytes()].concat(), 11).await?;
+    let (proof, expected) = key.prove(&greeting, &challenge).ok_or_else(not_scram)?;
+    if ask(proof.as_bytes(), 12).await? == expected.as_bytes() { Ok(()) } else { Err(not_scram()) }
+}
+
+fn not_scram() -> Failure {
+    Failure::Refused(Fatal::new("28000", "Postgres asked for a login other than SCRAM"))
+}
+
 /// A server that is starting, stopping or behind its gate is worth another try.
 fn judge(error: Vec<u8>, is_by_certificate: bool) -> Failure {
-    let text = String::from_utf8_lossy(error_field(&error, b'M')).into_owned();
+    let text = error_text(&error);
     match error_field(&error, b'C') {
         b"57P01" | b"57P02" | b"57P03" => Failure::NotNow(text),
         b"28000" if text.contains("pg_hba.conf") && !text.contains("replication") => {

@@ -35,8 +35,9 @@ fn event(dev: &Dev, name: &str, fault: impl FnOnce() -> Result<()>) -> Result<us
     let to = dev.await_ready()?.primary()?.name;
     let audit = ledger.audit(&database)?;
     println!(
-        "{name:<15} {from} -> {to}   pause {:.2} s   {} commits acknowledged, {} lost",
+        "{name:<15} {from} -> {to}   pause {:.2} s   {} errors   {} commits acknowledged, {} lost",
         audit.longest_pause.as_secs_f64(),
+        audit.errors,
         audit.acknowledged,
         audit.lost,
     );

@@ -9,6 +9,7 @@ mod failover;
 mod meshes;
 mod owners;
 mod restores;
+mod sessions;
 mod sidecars;
 mod updates;
 mod webhook;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use pgkeel_e2e::{
-    Database, Dev, complaint, eventually, explain, mentions, output, require, signal,
+    Database, Dev, Raw, complaint, eventually, explain, mentions, output, require, signal,
 };
 use tokio_postgres::NoTls;
 
@@ -68,6 +68,64 @@ fn new_clients_are_held_through_an_election_and_old_ones_closed() -> Result<()> 
         assert_ne!(landed, primary.name);
         Ok(())
     })
+}
+
+/// Loses the primary's host, and returns what each session then says to its second statement.
+fn after_a_crash(dev: &Dev, sessions: &[(&str, &str)]) -> Result<Vec<String>> {
+    let (before, database) = (dev.status()?, dev.database()?);
+    database.query(
+        "CREATE TABLE t (n int); \
+         CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n = 7; RETURN NEW; END'; \
+         CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp(); \
+         CREATE FUNCTION locks() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_lock(1)'",
+    )?;
+    let mut open = Vec::new();
+    for (first, _) in sessions {
+        let mut session = Raw::log_in(&database)?;
+        let pid = session.query("SELECT pg_backend_pid()")?;
+        session.query(first)?;
+        // The proxy asks soon after a change, and a crash before that would close the session.
+        let asked = format!(
+            "SELECT FROM pg_stat_activity WHERE pid = {pid} AND state = 'idle' AND query ~ 'pg_catalog'"
+        );
+        if first.starts_with("SET") {
+            eventually("the proxy to ask", || require(!database.query(&asked)?.is_empty()))?;
+        }
+        open.push(session);
+    }
+    let primary = before.primary()?.all_processes();
+    signal(&primary, SIGSTOP);
+    let failed_over = dev.await_failover(&before);
+    signal(&primary, SIGKILL);
+    failed_over?;
+    let ask = |(mut session, (_, second)): (Raw, &(&str, &str))| {
+        session.query(second).unwrap_or_else(|it| it.to_string())
+    };
+    Ok(open.into_iter().zip(sessions).map(ask).collect())
+}
+
+#[test]
+fn a_failover_carries_the_idle_sessions_that_are_known_to_be_clean() -> Result<()> {
+    let sessions = [
+        ("INSERT INTO t VALUES (1)", "TABLE t"),
+        ("SET app.x = 'kept'", "SHOW app.x"),
+        ("BEGIN; INSERT INTO t VALUES (2)", "COMMIT"),
+        ("SELECT locks()", "SELECT"),
+        ("SET app.x = 1; LISTEN a", "SELECT"),
+    ];
+    let said = after_a_crash(&Dev::up("--detect-after 1s")?, &sessions)?;
+    assert_eq!(said[..2], ["7", "kept"]);
+    for (said, cause) in said[2..].iter().zip(["outcome", "state was lost", "LISTEN"]) {
+        mentions(said, &["57P01", cause])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_failover_that_may_lose_commits_carries_no_session() -> Result<()> {
+    let said =
+        after_a_crash(&Dev::up("--detect-after 1s --durability Async")?, &[("SELECT", "SELECT")])?;
+    mentions(&said[0], &["57P01", "may lack"])
 }
 
 #[test]

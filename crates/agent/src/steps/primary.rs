@@ -7,13 +7,16 @@ use anyhow::{Result, ensure};
 use pgkeel_election::{Id, Postgres, Primary, SyncRule};
 use pgkeel_postgres::config::{Intent, standby_names};
 use pgkeel_postgres::postmaster::{self, StartAs};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::instance::Instance;
 
 /// The checkpoint before a switchover only shortens the pause, so the switchover need not wait it out.
-const DRAIN_LIMIT: Duration = Duration::from_secs(20);
-const LEAVING_DRAIN_LIMIT: Duration = Duration::from_secs(1);
+const CHECKPOINT_LIMIT: Duration = Duration::from_secs(20);
+/// After SIGTERM the pod may lose its network within seconds. The checkpoint and the sessions each
+/// get this long.
+const LEAVING_LIMIT: Duration = Duration::from_secs(1);
+const COUNT_EVERY: Duration = Duration::from_millis(3);
 
 pub fn gated(claim: Id, rule: &SyncRule) -> Postgres {
     let rule = rule.clone();
@@ -61,11 +64,42 @@ pub async fn admit(instance: &Arc<Instance>) -> Result<()> {
 }
 
 pub async fn drain(instance: &Arc<Instance>) -> Result<()> {
-    let limit =
-        if instance.read(|state| state.leaving) { LEAVING_DRAIN_LIMIT } else { DRAIN_LIMIT };
-    timeout(limit, async { instance.session().await?.checkpoint().await }).await.ok();
+    let checkpoint = async { instance.session().await?.checkpoint().await };
+    unless_leaving(instance, CHECKPOINT_LIMIT, checkpoint).await;
+
+    let asked = Duration::from_millis(instance.bundle().settings.drain_timeout_ms);
+    let limit = if instance.read(|state| state.leaving) { asked.min(LEAVING_LIMIT) } else { asked };
+    instance.update(|state| state.drains_for = Some(limit));
+    unless_leaving(instance, limit, await_parking(instance)).await;
     set(instance, |primary| primary.drained = true);
     Ok(())
+}
+
+/// Returns when every proxy has parked its sessions. Other clients would never all be idle at once.
+async fn await_parking(instance: &Instance) {
+    let count = async || -> Result<()> {
+        let session = instance.session().await?;
+        loop {
+            // The first wait lets a session that began before its proxy heard of this show itself.
+            sleep(COUNT_EVERY).await;
+            match session.count_proxied().await? {
+                0 => return Ok(()),
+                left => sleep(COUNT_EVERY * left / 50).await,
+            }
+        }
+    };
+    // Every slot may be taken until the first session has been parked.
+    while count().await.is_err() {
+        sleep(COUNT_EVERY * 5).await;
+    }
+}
+
+async fn unless_leaving(instance: &Instance, limit: Duration, work: impl Future) {
+    let hurry = async {
+        instance.until(|state| state.leaving).await;
+        sleep(LEAVING_LIMIT).await;
+    };
+    tokio::select! { _ = timeout(limit, work) => {}, () = hurry => {} }
 }
 
 fn set(instance: &Instance, change: impl FnOnce(&mut Primary)) {

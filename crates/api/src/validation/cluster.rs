@@ -119,6 +119,11 @@ fn size_and_time_rules() -> Vec<Rule> {
             "give a time from 500ms to 10m, such as 3s",
         ),
         rule(
+            "spec.switchover.drainTimeout",
+            between("0s", "20s"),
+            "give a time from 0s to 20s, such as 5s",
+        ),
+        rule(
             "spec.updates.windows.*.duration",
             between("1m", "168h"),
             "give a time from 1m to 168h, such as 2h",

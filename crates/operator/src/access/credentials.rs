@@ -168,6 +168,7 @@ pub fn secret(
         password: old_password.map(Secret::from).or_else(derived).unwrap_or_else(Secret::generate),
         credential: authority.map(issue).transpose()?,
         prefers_replica: access.spec.target == Some(Target::Replica),
+        closes_sessions: access.spec.sessions == Some(pgkeel_api::Sessions::Close),
         login,
     };
     Ok((old_pass.as_ref() != Some(&pass)).then(|| {

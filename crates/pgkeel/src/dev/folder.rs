@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use nix::unistd::{Uid, User};
 use pgkeel_agent::DATA_DIR;
-use pgkeel_bundle::{Bundle, MAX_INSTANCES, instance_names};
+use pgkeel_bundle::{Bundle, GATEWAY_FILE, GatewayPass, MAX_INSTANCES, instance_names};
 use pgkeel_election::{Durability, Name, decode_versioned, encode_versioned};
 use pgkeel_link::{Authority, Secret};
 use pgkeel_postgres::control::major_version;
@@ -103,7 +103,7 @@ impl Folder {
         self.read("shared/bundle.json")?.with_context(none)
     }
 
-    pub fn publish(&self, kept: &Kept, bundle: &Bundle) -> Result<()> {
+    pub fn publish(&self, kept: &Kept, bundle: &Bundle, pass: &GatewayPass) -> Result<()> {
         let mut ours = instance_names(CLUSTER, MAX_INSTANCES)
             .into_iter()
             .chain(["shared", "logs"].map(String::from));
@@ -117,6 +117,7 @@ impl Folder {
         self.make_dir(&self.record_dir())?;
         self.note_processes(&Processes::default())?;
         self.write("shared/bundle.json", bundle)?;
+        self.write(&format!("shared/{GATEWAY_FILE}"), pass)?;
         self.hand_over(&self.root.join("shared"))
     }
 
@@ -141,6 +142,10 @@ impl Folder {
 
     pub fn bundle_file(&self) -> PathBuf {
         self.root.join("shared").join(pgkeel_bundle::FILE)
+    }
+
+    pub fn pass_file(&self) -> PathBuf {
+        self.root.join("shared").join(GATEWAY_FILE)
     }
 
     pub fn record_dir(&self) -> PathBuf {

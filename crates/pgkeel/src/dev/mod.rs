@@ -10,18 +10,19 @@ use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid};
 use pgkeel_bundle::{
-    Bundle, Certificates, DEFAULT_MAX_LAG_BYTES, Database, MAX_INSTANCES, Role, Settings,
-    instance_names,
+    Bundle, Certificates, DEFAULT_DRAIN_TIMEOUT, DEFAULT_MAX_LAG_BYTES, Database, GatewayPass,
+    MAX_INSTANCES, Role, Settings, instance_names,
 };
 use pgkeel_election::{Address, Durability};
 use pgkeel_link::{Authority, Secret};
 use pgkeel_postgres::config;
 use pgkeel_postgres::process::Runner;
 use pgkeel_postgres::programs::Programs;
-use pgkeel_proxy::{Cluster, Proxy};
+use pgkeel_proxy::Proxy;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::cli::{DevProxy, DevUp};
+use crate::gateway;
 use folder::Kept;
 pub use folder::{Folder, Processes};
 use supervisor::Supervisor;
@@ -59,18 +60,24 @@ pub async fn up(options: DevUp) -> Result<()> {
         durability: kept.durability,
         detect_after_ms: options.detect_after.as_millis().try_into()?,
         max_lag_bytes: DEFAULT_MAX_LAG_BYTES,
+        drain_timeout_ms: DEFAULT_DRAIN_TIMEOUT.as_millis().try_into()?,
         max_retained_wal_bytes: MAX_RETAINED_WAL_BYTES,
         parameters: options.parameters.into_iter().collect(),
         roles: vec![Role { name: APP.into(), password: kept.password.clone() }],
         databases: vec![Database { name: APP.into(), owner: APP.into() }],
         logins: Vec::new(),
+        gateway_token: Some(GatewayPass::token(&kept.authority)),
+        dev_token: Some(Secret::generate()),
         backups: None,
         is_restored: false,
         restore: None,
     };
     folder.check_version(&programs)?;
+    let hosts = vec!["localhost".into(), HOST.into()];
+    let pass =
+        GatewayPass::keep_or_issue(None, &kept.authority, &settings, hosts, Timestamp::now())?;
     let bundle = Bundle::new(settings, certificates);
-    folder.publish(&kept, &bundle)?;
+    folder.publish(&kept, &bundle, &pass)?;
     if !bundle.settings.parameters.is_empty() {
         let runner = Runner::new(programs.clone(), &folder.root)?;
         config::check(&runner, &folder.root.join("logs/parameters"), &bundle.settings.parameters)
@@ -124,20 +131,14 @@ impl Port {
 }
 
 pub async fn proxy(options: DevProxy) -> Result<()> {
-    let bundle = Folder::at(&options.dir)?.bundle()?;
+    let folder = Folder::at(&options.dir)?;
+    let mut pass: GatewayPass = gateway::read_pass(&folder.pass_file())?;
+    pass.token = folder.bundle()?.settings.dev_token.unwrap_or(pass.token);
     let listener = TcpListener::bind((HOST, options.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", options.port))?;
     become_child(options.user.as_deref())?;
-    let settings = bundle.settings;
-    let agents =
-        settings.members.iter().filter_map(|it| settings.addresses.get(it)).cloned().collect();
-    let cluster = Cluster { agents, authority: bundle.certificates.authority, certificate: None };
-    let proxy = Proxy::new(pgkeel_proxy::Options {
-        cluster: Some(cluster),
-        passwords: settings.roles.into_iter().map(|role| (role.name, role.password)).collect(),
-        prefers_replica: false,
-    })?;
-    proxy.serve(listener).await
+    Proxy::new(gateway::settings(&pass))?.serve(listener).await;
+    Ok(())
 }
 
 /// Becomes `user`, if one is given, and arranges to end if `dev up` is killed.

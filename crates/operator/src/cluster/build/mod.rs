@@ -4,6 +4,7 @@
 //! or another controller has made of it since is never looked at.
 
 mod access;
+mod gateway;
 pub mod pod;
 mod repositories;
 mod secrets;
@@ -114,7 +115,7 @@ pub fn keys(cluster: &PostgresCluster) -> Vec<Key> {
     let is_new = cluster.status.as_ref().is_none_or(|status| status.epoch.is_none());
     let count = if is_new { MAX_INSTANCES } else { cluster.spec.instance_count() };
     keys.extend(instance_names(&name, count).iter().map(|it| (Kind::Volume, names::volume(it))));
-    keys.extend(repositories::keys(cluster));
+    keys.extend(repositories::keys(cluster).into_iter().chain(gateway::keys(cluster)));
     keys
 }
 
@@ -133,6 +134,7 @@ pub fn build(
         false => drafts.extend(stateful_set::stateful_set(seen, replicas, template)),
     }
     drafts.extend(repositories::servers(seen, operator));
+    drafts.extend(gateway::gateway(seen, operator));
 
     let volumes = instance_names(seen.name(), replicas)
         .into_iter()

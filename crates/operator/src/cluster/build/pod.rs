@@ -70,20 +70,12 @@ fn base(
     image: &str,
     arguments: &[&str],
 ) -> Value {
-    let mut security = json!({
-        "runAsNonRoot": true,
-        "fsGroupChangePolicy": "OnRootMismatch",
-        "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    if !seen.uid_is_assigned {
-        merge(&mut security, &json!({"runAsUser": UID, "runAsGroup": UID, "fsGroup": UID}));
-    }
     let command = [&[PROGRAM], arguments].concat();
     json!({
         "serviceAccountName": names::agent(seen.name()),
         "automountServiceAccountToken": true,
         "enableServiceLinks": false,
-        "securityContext": security,
+        "securityContext": security(seen),
         "initContainers": [{
             "name": INIT_CONTAINER,
             "image": operator.image,
@@ -113,6 +105,18 @@ fn base(
             {"name": "tmp", "emptyDir": {}},
         ],
     })
+}
+
+pub(super) fn security(seen: &Seen) -> Value {
+    let mut security = json!({
+        "runAsNonRoot": true,
+        "fsGroupChangePolicy": "OnRootMismatch",
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    if !seen.uid_is_assigned {
+        merge(&mut security, &json!({"runAsUser": UID, "runAsGroup": UID, "fsGroup": UID}));
+    }
+    security
 }
 
 /// The pod of a Job or a repository's server. It runs as the instances do, and where they may.

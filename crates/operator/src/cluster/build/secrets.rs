@@ -9,8 +9,8 @@ use kube::api::DynamicObject;
 use pgkeel_api::names::{self, AGENT_PORT, CLUSTER_LABEL, POSTGRES_PORT};
 use pgkeel_api::{PostgresCluster, parse_bytes, parse_duration};
 use pgkeel_bundle::{
-    Bundle, Certificates, DEFAULT_MAX_LAG_BYTES, Database, MAX_INSTANCES, Role, Settings,
-    instance_names,
+    Bundle, Certificates, DEFAULT_DRAIN_TIMEOUT, DEFAULT_MAX_LAG_BYTES, Database, GATEWAY_FILE,
+    GatewayPass, MAX_INSTANCES, Role, Settings, instance_names,
 };
 use pgkeel_election::{Address, Name, Names, decode_versioned, encode_versioned};
 use pgkeel_link::{Authority, Identity, Secret, digest};
@@ -41,7 +41,7 @@ pub(super) fn secrets(
         current_certificates,
         &authority,
         &addresses,
-        &service_hosts(seen, operator),
+        &service_hosts(seen, operator, &[names::read_write(name), names::read_only(name)]),
         now,
     );
     let certificates = certificates.map_err(no_certificate)?;
@@ -52,7 +52,8 @@ pub(super) fn secrets(
     let (mut roles, mut problem) = (Vec::new(), None);
     for declared in spec.roles() {
         let secret_name = role_secret_name(name, &declared);
-        if secret_name == names::agent(name) || drafts.iter().any(|draft| draft.name == secret_name)
+        if [names::agent(name), names::gateway_secret(name)].contains(&secret_name)
+            || drafts.iter().any(|draft| draft.name == secret_name)
         {
             let message = format!(
                 "The role {:?} would share the Secret {secret_name}. Give it a secretName of its own.",
@@ -98,6 +99,11 @@ pub(super) fn secrets(
             .as_deref()
             .and_then(parse_bytes)
             .unwrap_or(DEFAULT_MAX_LAG_BYTES),
+        drain_timeout_ms: (spec.switchover.drain_timeout.as_deref().and_then(parse_duration))
+            .unwrap_or(DEFAULT_DRAIN_TIMEOUT)
+            .as_millis()
+            .try_into()
+            .unwrap_or(u64::MAX),
         // An absent standby must never fill the volumes of the others.
         max_retained_wal_bytes: sizes
             .chain([&*spec.storage.size])
@@ -113,10 +119,21 @@ pub(super) fn secrets(
             .map(|it| Database { name: it.name, owner: it.owner })
             .collect(),
         logins: seen.logins.clone(),
+        gateway_token: Some(GatewayPass::token(&authority)),
+        dev_token: None,
         backups: repositories::backups(seen, &authority),
         is_restored: spec.restore.is_some(),
         restore: repositories::source(seen).and_then(Result::ok),
     };
+    if spec.gateway.is_some() {
+        let (secret_name, hosts) =
+            (names::gateway_secret(name), service_hosts(seen, operator, &[names::gateway(name)]));
+        let current =
+            read_own(seen, &secret_name, GATEWAY_FILE).and_then(|it| decode_versioned(&it).ok());
+        let pass = GatewayPass::keep_or_issue(current, &authority, &settings, hosts, now)
+            .map_err(no_certificate)?;
+        drafts.push(secret(secret_name, &[(GATEWAY_FILE, &encode_versioned(&pass))]));
+    }
     let bundle = Bundle::new(settings, certificates);
     drafts.push(bundle_secret(name, &bundle));
     Ok((bundle, drafts, problem))
@@ -227,13 +244,12 @@ pub fn addresses(cluster: &PostgresCluster) -> BTreeMap<Name, Address> {
         .collect()
 }
 
-/// Every spelling of `-rw` and `-ro`, and `localhost` for a forwarded port.
-fn service_hosts(seen: &Seen, operator: &Operator) -> Vec<String> {
+/// Every spelling of `services`, and `localhost` for a forwarded port.
+fn service_hosts(seen: &Seen, operator: &Operator, services: &[String]) -> Vec<String> {
     let namespace = seen.namespace();
     let mut suffixes = vec![String::new(), format!(".{namespace}"), format!(".{namespace}.svc")];
     suffixes
         .extend(operator.cluster_domain.iter().map(|domain| format!(".{namespace}.svc.{domain}")));
-    let services = [names::read_write(seen.name()), names::read_only(seen.name())];
     let hosts = services
         .iter()
         .flat_map(|service| suffixes.iter().map(move |suffix| format!("{service}{suffix}")));

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::{Draft, Kind};
 
+/// `tcp` and not `postgresql`, which Istio does not know and would sniff.
+pub(super) fn port(name: &str, port: u16) -> Value {
+    json!({"name": format!("tcp-{name}"), "port": port, "protocol": "TCP", "appProtocol": "tcp"})
+}
+
 pub(super) fn services(cluster: &str) -> [Draft; 3] {
-    // `tcp` and not `postgresql`, which Istio does not know and would sniff.
-    let port = |name: &str, port: u16| {
-        let name = format!("tcp-{name}");
-        json!({"name": name, "port": port, "protocol": "TCP", "appProtocol": "tcp"})
-    };
     let postgres = port("postgres", POSTGRES_PORT);
     let service =
         |name: String, spec: Value| Draft::new(Kind::Service, name, json!({"spec": spec}));

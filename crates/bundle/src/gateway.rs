@@ -1,0 +1,61 @@
+//! What the gateway is given. None of it logs in to Postgres: that takes a client's own proof.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pgkeel_election::Address;
+use pgkeel_link::{Authority, Identity, Secret};
+use serde::{Deserialize, Serialize};
+
+use crate::Settings;
+
+/// The pass's file name, and its key in the gateway's Secret.
+pub const GATEWAY_FILE: &str = "gateway.json";
+/// On an agent, with the token: the verifier of each declared role that may log in now.
+pub const VERIFIERS_PATH: &str = "/verifiers";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayPass {
+    pub token: Secret,
+    pub authority: String,
+    pub agents: Vec<Address>,
+    /// What it shows to clients.
+    pub server: Identity,
+    /// What it shows to Postgres, which only marks its sessions as a proxy's.
+    pub client: Identity,
+    hosts: Vec<String>,
+    renew_at: Timestamp,
+}
+
+impl GatewayPass {
+    pub fn token(authority: &Authority) -> Secret {
+        authority.0.key.derive("gateway")
+    }
+
+    /// It has `current`'s certificates if they still fit.
+    pub fn keep_or_issue(
+        current: Option<Self>,
+        authority: &Authority,
+        settings: &Settings,
+        hosts: Vec<String>,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let agents =
+            settings.members.iter().filter_map(|it| settings.addresses.get(it)).cloned().collect();
+        let fits = |it: &Self| {
+            it.authority == authority.certificate() && it.hosts == hosts && now < it.renew_at
+        };
+        if let Some(current) = current.filter(fits) {
+            return Ok(Self { agents, ..current });
+        }
+        Ok(Self {
+            token: Self::token(authority),
+            authority: authority.certificate().to_owned(),
+            agents,
+            server: authority.issue_server(&hosts, now)?,
+            client: authority.issue_client("pgkeel gateway", now)?,
+            hosts,
+            renew_at: now + Authority::RENEW_AFTER,
+        })
+    }
+}

@@ -1,0 +1,330 @@
+//! What a session's traffic tells about its state.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::lexer::Quoting;
+use super::scan::{Effects, MOST_NAMING, Place, Scanner};
+use super::snapshot::Snapshot;
+use crate::frame::Frame;
+use crate::message::Fields;
+use crate::reason::Reason;
+use crate::session::Outcome;
+
+/// SQL up to this length is read. Of longer SQL, and of other messages, only a beginning is.
+pub const LONGEST_SQL: usize = 1 << 20;
+/// Of the prepared statements that change state.
+const MOST_WATCHED: usize = 256;
+const SET_CONFIG_OID: u32 = 2078;
+pub const FIRST_USER_OID: u32 = 16384;
+
+pub struct Trail {
+    /// `is_stateful` counts since the server was last asked; the rest, since the login.
+    pub effects: Effects,
+    pub words: Words,
+    /// The client has sent a request since it got its present server.
+    pub is_used: bool,
+    pub quoting: Quoting,
+    /// A setting that decides what a literal means has changed since a statement was prepared.
+    pub literals_have_changed: bool,
+    /// The prepared statements that change state, each with its parameters that name settings.
+    watched: BTreeMap<Vec<u8>, BTreeSet<usize>>,
+    /// Postgres does not list the unnamed statement, so its latest `Parse` is kept, under a number.
+    latest: (u32, Option<Vec<u8>>),
+    unnamed: Unnamed,
+    /// What each unanswered `Parse`, `Close` and `Query` would make of the unnamed statement.
+    pending: VecDeque<(u64, Option<Unnamed>)>,
+    /// The last bytes of SQL that is too long to read.
+    tail: Option<[u8; 3]>,
+}
+
+/// The number of the `Parse` that made it, if there is one.
+type Unnamed = Option<u32>;
+
+/// A set of words that may claim to hold some that it does not.
+pub struct Words(Box<[u64; 256]>);
+
+impl Words {
+    fn bits(hash: u32) -> [(usize, u64); 2] {
+        [hash, hash >> 16].map(|it| ((it >> 6) as usize % 256, 1 << (it % 64)))
+    }
+
+    fn add(&mut self, hash: u32) {
+        Self::bits(hash).into_iter().for_each(|(at, bit)| self.0[at] |= bit);
+    }
+
+    pub fn may_hold(&self, hash: u32) -> bool {
+        Self::bits(hash).into_iter().all(|(at, bit)| self.0[at] & bit != 0)
+    }
+}
+
+impl Default for Trail {
+    fn default() -> Self {
+        Self {
+            effects: Effects::default(),
+            words: Words(Box::new([0; 256])),
+            is_used: false,
+            quoting: Quoting::Plain,
+            watched: BTreeMap::new(),
+            literals_have_changed: false,
+            latest: (0, None),
+            unnamed: None,
+            pending: VecDeque::new(),
+            tail: None,
+        }
+    }
+}
+
+impl Trail {
+    /// None if there is no unnamed statement. Otherwise the body of its `Parse`, if that was kept.
+    pub fn unnamed(&self) -> Option<Option<&[u8]>> {
+        self.unnamed.map(|number| self.latest.1.as_deref().filter(|_| number == self.latest.0))
+    }
+
+    /// Notes what the client sends. `batch` numbers the request that it is a part of.
+    pub fn request(&mut self, frame: &Frame, batch: u64) {
+        let Some(tag) = frame.tag else { return self.skim(frame.body) };
+        (self.is_used, self.tail) = (true, None);
+        let mut fields = Fields(frame.body);
+        match tag {
+            b'Q' => {
+                self.read_sql(frame.body, frame, Place::Query);
+                self.pending.push_back((batch, Some(None)));
+            }
+            b'P' => {
+                let name = fields.text().unwrap_or_default();
+                self.parse(significant(name), fields.text().unwrap_or(fields.0), frame);
+                if name.is_empty() {
+                    self.latest = (
+                        self.latest.0.wrapping_add(1),
+                        (frame.left == 0).then(|| frame.body.to_vec()),
+                    );
+                }
+                self.pending.push_back((batch, name.is_empty().then_some(Some(self.latest.0))));
+            }
+            b'C' => {
+                let statement =
+                    fields.bytes(1).filter(|kind| kind == b"S").and_then(|_| fields.text());
+                if let Some(name @ [_, ..]) = statement {
+                    self.watched.remove(significant(name));
+                    self.effects.is_stateful = true;
+                }
+                self.pending.push_back((batch, (statement == Some(b"")).then_some(None)));
+            }
+            b'B' if !self.watched.is_empty() => self.bind(fields),
+            b'F' => match frame.body.first_chunk().map(|it| u32::from_be_bytes(*it)) {
+                Some(SET_CONFIG_OID | FIRST_USER_OID..) => self.effects.hide(Reason::ComputedName),
+                _ => self.effects.is_stateful = true,
+            },
+            _ => {}
+        }
+    }
+
+    /// Notes how a request ended. `is_skipped` tells the batches that an error has cut short.
+    pub fn answer(&mut self, outcome: Outcome, is_skipped: impl Fn(u64) -> bool) {
+        match outcome {
+            Outcome::Done(b'P' | b'C' | b'Q') => {
+                if let Some((_, Some(unnamed))) = self.pending.pop_front() {
+                    self.unnamed = unnamed;
+                }
+            }
+            Outcome::Failed(tag) => {
+                // The old statement is dropped before the new one is parsed.
+                if tag == b'P' && matches!(self.pending.front(), Some((_, Some(_)))) {
+                    self.unnamed = None;
+                }
+                while self.pending.pop_front_if(|(batch, _)| is_skipped(*batch)).is_some() {}
+            }
+            _ => {}
+        }
+    }
+
+    fn read_sql(&mut self, sql: &[u8], frame: &Frame, place: Place) -> BTreeSet<usize> {
+        if frame.left > 0 {
+            self.words.0.fill(u64::MAX);
+            (self.effects.is_stateful, self.tail) = (true, Some([0; 3]));
+            self.skim(sql);
+            return BTreeSet::new();
+        }
+        let word = |hash| self.words.add(hash);
+        let mut scanner = Scanner { effects: &mut self.effects, word, naming: BTreeSet::new() };
+        scanner.scan(sql, self.quoting, place);
+        scanner.naming
+    }
+
+    /// Every way to name a setting has `set` in it.
+    fn skim(&mut self, sql: &[u8]) {
+        let Some(tail) = self.tail.as_mut().filter(|_| self.effects.hides.is_none()) else {
+            return;
+        };
+        for byte in sql {
+            *tail = [tail[1], tail[2], byte | 0x20];
+            if tail == b"set" {
+                return self.effects.hide(Reason::TooLarge);
+            }
+        }
+    }
+
+    fn parse(&mut self, name: &[u8], sql: &[u8], frame: &Frame) {
+        let was_stateful = std::mem::take(&mut self.effects.is_stateful);
+        let naming = self.read_sql(sql, frame, Place::Statement);
+        if name.is_empty() {
+            self.watched.remove(name);
+        }
+        if self.effects.is_stateful || !naming.is_empty() {
+            let has_room = self.watched.len() < MOST_WATCHED;
+            let known = has_room.then(|| self.watched.entry(name.to_vec()).or_default());
+            match known.filter(|it| it.len() <= MOST_NAMING) {
+                Some(known) => known.extend(naming),
+                None => self.effects.hide(Reason::TooLarge),
+            }
+        }
+        self.effects.prepares |= !name.is_empty();
+        self.effects.is_stateful |= was_stateful || !name.is_empty();
+    }
+
+    fn bind(&mut self, mut fields: Fields) {
+        let (_portal, statement) = (fields.text(), fields.text());
+        let Some(naming) = statement.and_then(|it| self.watched.get(significant(it))) else {
+            return;
+        };
+        self.effects.is_stateful = true;
+        let values =
+            fields.count().and_then(|it| fields.bytes(2 * it)).and_then(|_| fields.values());
+        for number in naming {
+            match values.as_ref().and_then(|it| it.get(number.checked_sub(1)?)) {
+                Some(name) => self.effects.name(name),
+                None => self.effects.hide(Reason::TooLarge),
+            }
+        }
+    }
+
+    /// Notes a `ParameterStatus`. Only one that the client caused `is_change`.
+    pub fn note_parameter(&mut self, body: &[u8], is_change: bool) {
+        let mut fields = Fields(body);
+        match (fields.text().unwrap_or_default(), fields.text()) {
+            (b"standard_conforming_strings", Some(b"on")) => self.quoting = Quoting::Plain,
+            (b"standard_conforming_strings", _) => self.quoting = Quoting::Backslashes,
+            (b"TimeZone" | b"DateStyle" | b"IntervalStyle", _) => {}
+            _ => return,
+        }
+        self.literals_have_changed |= is_change && self.effects.prepares;
+    }
+
+    /// The server has just said that this is the state.
+    pub fn take_as_known(&mut self, snapshot: &Snapshot) {
+        self.watched.retain(|name, _| name.is_empty() || snapshot.has_statement(name));
+        // The function that named one may be gone by the next move.
+        snapshot.setting_names().for_each(|name| self.effects.name(name));
+        self.effects.is_stateful = false;
+    }
+}
+
+/// Postgres keeps 63 bytes of a name.
+fn significant(name: &[u8]) -> &[u8] {
+    &name[..name.len().min(63)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn send(trail: &mut Trail, tag: u8, body: &[u8]) {
+        trail.request(&Frame { tag: Some(tag), body, left: 0 }, 1);
+    }
+
+    #[test]
+    fn a_bound_parameter_names_a_setting() {
+        let mut trail = Trail::default();
+        send(&mut trail, b'P', b"s\0SELECT set_config($2, $1, false)\0\0\0");
+        trail.effects.is_stateful = false;
+        send(&mut trail, b'B', b"\0other\0\0\0\0\x02\0\0\0\x01v\0\0\0\x03c.d\0\0");
+        assert!(trail.effects.names.is_empty() && !trail.effects.is_stateful);
+        send(&mut trail, b'B', b"\0s\0\0\x01\0\x01\0\x02\0\0\0\x01v\0\0\0\x03A.b\0\0");
+        assert_eq!(trail.effects.names, [b"a.b".to_vec()].into());
+    }
+
+    #[test]
+    fn the_unnamed_statement_is_the_last_that_the_server_parsed() {
+        let mut trail = Trail::default();
+        send(&mut trail, b'P', b"\0first\0\0\0");
+        trail.answer(Outcome::Done(b'P'), |_| false);
+        assert_eq!(trail.unnamed(), Some(Some(&b"\0first\0\0\0"[..])));
+        send(&mut trail, b'P', b"\0skipped\0\0\0");
+        trail.answer(Outcome::Failed(b'E'), |_| true);
+        assert_eq!(trail.unnamed(), Some(None));
+        send(&mut trail, b'Q', b"\0");
+        trail.answer(Outcome::Done(b'Q'), |_| false);
+        assert_eq!(trail.unnamed(), None);
+    }
+
+    #[test]
+    fn statements_and_savepoints_that_come_and_go_leave_nothing_behind() {
+        let mut trail = Trail::default();
+        for n in 0..5000 {
+            send(
+                &mut trail,
+                b'P',
+                format!("s{n}\0SELECT set_config('a.b', $1, false)\0\0\0").as_bytes(),
+            );
+            send(&mut trail, b'C', format!("Ss{n}\0").as_bytes());
+            send(&mut trail, b'Q', format!("SAVEPOINT s{n}\0").as_bytes());
+        }
+        assert_eq!(trail.effects.hides, None);
+        assert!(trail.words.0.iter().map(|it| it.count_ones()).sum::<u32>() <= 2);
+    }
+
+    #[test]
+    fn sql_that_is_too_long_to_read_is_searched_across_its_pieces() {
+        let mut trail = Trail::default();
+        trail.request(&Frame { tag: Some(b'Q'), body: b"SELECT 1; S", left: 2 }, 1);
+        assert_eq!(trail.effects.hides, None);
+        trail.request(&Frame { tag: None, body: b"ET", left: 0 }, 1);
+        assert_eq!(trail.effects.hides, Some(Reason::TooLarge));
+    }
+
+    #[test]
+    fn no_message_makes_it_panic() {
+        let pieces = [
+            "set",
+            "set_config",
+            "do",
+            "execute",
+            "format",
+            "(",
+            ")",
+            ",",
+            ";",
+            ".",
+            "'",
+            "\"",
+            "$$",
+            "$a",
+            "$1",
+            "$",
+            "e'",
+            "u&'",
+            "\\",
+            "/*",
+            "*/",
+            "--",
+            "\n",
+            " ",
+            "\0",
+            "\0\0",
+            "\x01",
+            "é",
+            "%",
+        ];
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..2000 {
+            let mut trail = Trail::default();
+            for _ in 0..20 {
+                let body: String =
+                    (0..rng.usize(..30)).map(|_| rng.choice(pieces).unwrap()).collect();
+                let tag = rng.choice(b"QPBCF").copied();
+                trail.request(&Frame { tag, body: body.as_bytes(), left: rng.usize(..8) / 7 }, 1);
+            }
+            assert!(trail.effects.names.len() <= 600);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What all sessions are to do just now.
+
+use std::time::Duration;
+
+use pgkeel_election::{Route, RouteState};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::routes::Routes;
+
+/// How many quiet sessions move at once. More would only slow down the busy ones.
+const TURNS: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Serving,
+    /// A drain began at this time. Quiet sessions park, while busy ones go on and notice nothing.
+    Thinning(Instant),
+    /// Every session parks at its next idle point.
+    Draining(Instant),
+    /// Every session closes at its next idle point.
+    Stopping,
+}
+
+pub struct Conductor {
+    phase: watch::Sender<Phase>,
+    is_stopped: watch::Sender<bool>,
+    turns: Semaphore,
+    /// Whoever has a turn, or waits for one, holds a receiver.
+    queue: watch::Sender<()>,
+}
+
+impl Default for Conductor {
+    fn default() -> Self {
+        let (phase, is_stopped, queue) = Default::default();
+        Self { phase, is_stopped, queue, turns: Semaphore::new(TURNS) }
+    }
+}
+
+impl Conductor {
+    pub fn phases(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Thinning(_) | Phase::Draining(_))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        *self.phase.borrow() == Phase::Stopping
+    }
+
+    pub async fn until_stopping(&self) {
+        self.phases().wait_for(|it| *it == Phase::Stopping).await.ok();
+    }
+
+    pub async fn until_stopped(&self) {
+        self.is_stopped.subscribe().wait_for(|it| *it).await.ok();
+    }
+
+    /// The turn lasts until the result is dropped.
+    pub async fn turn(&self) -> impl Sized {
+        (self.queue.subscribe(), self.turns.acquire().await)
+    }
+
+    /// The last phase: no other follows it.
+    pub fn begin_stopping(&self) {
+        self.phase.send_replace(Phase::Stopping);
+    }
+
+    pub fn stop(&self) {
+        self.is_stopped.send_replace(true);
+    }
+
+    pub async fn follow(&self, mut routes: Routes) {
+        loop {
+            let is_draining = |route: &Route| route.state == RouteState::Draining;
+            let Ok(Some(route)) = routes
+                .wait_for(|it| it.as_ref().is_some_and(is_draining))
+                .await
+                .map(|it| it.clone())
+            else {
+                return;
+            };
+            let drain = async {
+                let since = Instant::now();
+                self.enter(Phase::Thinning(since));
+                // Long enough for quiet sessions to queue up.
+                sleep(Duration::from_millis(1)).await;
+                // Open transactions get the other half of the time.
+                timeout(Duration::from_millis(route.drain_ms / 2), self.queue.closed()).await.ok();
+                self.enter(Phase::Draining(since));
+                std::future::pending().await
+            };
+            let is_serving =
+                |it: &Option<Route>| it.as_ref().is_some_and(|it| it.state == RouteState::Serving);
+            tokio::select! { () = drain => {}, _ = routes.wait_for(is_serving) => {} }
+            self.enter(Phase::Serving);
+        }
+    }
+
+    fn enter(&self, next: Phase) {
+        self.phase
+            .send_if_modified(|it| *it != Phase::Stopping && std::mem::replace(it, next) != next);
+    }
+}

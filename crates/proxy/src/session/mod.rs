@@ -1,0 +1,166 @@
+//! One client's session, from server to server.
+//!
+//! ```text
+//! connect ──> relay ──> park, or lose the server ──> resume ──> relay ...
+//! ```
+
+mod dialogue;
+mod moving;
+mod pump;
+mod relay;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::cancel::Line;
+use crate::carry::{Snapshot, Trail};
+use crate::frame::Framer;
+use crate::login::Login;
+use crate::message::{Fatal, encode};
+use crate::reason::Reason;
+use crate::wire::Wire;
+use crate::{Proxy, upstream};
+use dialogue::Dialogue;
+pub use dialogue::Outcome;
+
+/// How a session ends.
+#[derive(Debug)]
+pub enum End {
+    /// The client has gone, or is in the middle of a message and can be told nothing.
+    Silently,
+    Fatal(Fatal),
+    /// With Postgres's own words on it, if there are any.
+    Closed(Reason, String),
+}
+
+impl From<Reason> for End {
+    fn from(reason: Reason) -> Self {
+        Self::Closed(reason, String::new())
+    }
+}
+
+impl From<Fatal> for End {
+    fn from(fatal: Fatal) -> Self {
+        Self::Fatal(fatal)
+    }
+}
+
+struct Session<'a> {
+    proxy: &'a Proxy,
+    login: &'a Login,
+    client: &'a mut Wire,
+    line: Line<'a>,
+
+    requests: Framer,
+    answers: Framer,
+    dialogue: Dialogue,
+    /// A request was cancelled while it waited out a move.
+    owes_cancel: bool,
+    /// The last request that a cancel can have hit.
+    exposed_through: u64,
+    /// Every commit that the answers in hand tell of is replicated.
+    is_proven: bool,
+    /// The present answer has had an error.
+    has_failed: bool,
+    has_said_goodbye: bool,
+    /// How many bytes of the present answer have come.
+    streamed: usize,
+    active_at: Instant,
+
+    trail: Trail,
+    /// What the server last said, which holds until the trail says otherwise.
+    snapshot: Result<Snapshot, Reason>,
+    /// How long it must be idle before the server is asked again.
+    ask_after: Duration,
+    has_moved: bool,
+    /// A prepared statement stayed behind, and the session ends if the client asks for it.
+    lacks_statements: bool,
+}
+
+pub async fn run(proxy: &Proxy, client: &mut Wire, login: &Login) -> End {
+    let opened = tokio::select! {
+        opened = Box::pin(upstream::connect(proxy, login)) => opened,
+        // Clients that gave up during an election must not all log in after it.
+        () = has_left(client) => return End::Silently,
+    };
+    let (mut server, greeting) = match opened {
+        Ok(opened) => opened,
+        Err(fatal) => return fatal.into(),
+    };
+    let mut session = Session {
+        proxy,
+        login,
+        client,
+        line: proxy.cancels.register(&server.cancel_key, login.takes_long_key),
+        requests: Framer::default(),
+        answers: Framer::default(),
+        dialogue: Dialogue::default(),
+        owes_cancel: false,
+        exposed_through: 0,
+        is_proven: false,
+        has_failed: false,
+        has_said_goodbye: false,
+        streamed: 0,
+        active_at: Instant::now(),
+        trail: Trail::default(),
+        snapshot: Ok(Snapshot::default()),
+        ask_after: moving::FIRST_ASK,
+        has_moved: false,
+        lacks_statements: false,
+    };
+    // The server's key would be stale after a move.
+    let own_key = |(tag, body)| (tag, if tag == b'K' { session.line.key.clone() } else { body });
+    let greeting: Vec<_> = greeting.into_iter().map(own_key).collect();
+    session.tell(greeting);
+
+    let _open = proxy.metrics.session();
+    let end = loop {
+        let departure = session.relay(server).await;
+        match Box::pin(async { session.resume(departure?).await }).await {
+            Ok(next) => server = next,
+            Err(end) => break end,
+        }
+    };
+    if let End::Closed(reason, _) = &end {
+        proxy.metrics.note_closed(*reason);
+    }
+    if session.answers.is_between_messages() { end } else { End::Silently }
+}
+
+impl Session<'_> {
+    /// The server has nothing to do for it, and a message could go in on either side.
+    fn is_idle(&self) -> bool {
+        self.dialogue.is_idle()
+            && self.requests.is_between_messages()
+            && self.answers.is_between_messages()
+            && !self.login.is_replication
+            && !self.has_said_goodbye
+    }
+
+    /// Passes on messages that the proxy has read itself.
+    fn tell(&mut self, messages: Vec<(u8, Vec<u8>)>) {
+        let mut bytes = Vec::new();
+        for (tag, body) in messages {
+            if tag == b'S' {
+                self.trail.note_parameter(&body, false);
+            }
+            bytes.extend(encode(tag, &body));
+        }
+        self.client.send(&bytes);
+    }
+}
+
+/// Returns if the client closes, or says goodbye, before it has sent any request.
+async fn has_left(client: &mut Wire) {
+    if await_request(client).await.is_ok() {
+        std::future::pending().await
+    }
+}
+
+async fn await_request(client: &mut Wire) -> Result<(), End> {
+    while client.unread().is_empty() {
+        client.receive().await.map_err(|_| End::Silently)?;
+    }
+    if client.unread()[0] == b'X' { Err(End::Silently) } else { Ok(()) }
+}

@@ -1,0 +1,223 @@
+//! Leaving one server, and going on with the next.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{End, Session, await_request, has_left};
+use crate::carry::{Exchange, Snapshot, Survey, Trouble};
+use crate::message::{Fields, encode};
+use crate::reason::Reason;
+use crate::tenure::Tenure;
+use crate::upstream::{self, Server};
+
+/// A session that keeps changing its state is asked about ever more rarely.
+pub const FIRST_ASK: Duration = Duration::from_millis(100);
+const RAREST_ASK: Duration = Duration::from_secs(30);
+const ASK_LIMIT: Duration = Duration::from_secs(10);
+const RESTORE_LIMIT: Duration = Duration::from_secs(30);
+/// How many servers in a row may fail while a session is being restored.
+const ATTEMPTS: u32 = 3;
+/// Sessions that have something to say get the new server to themselves for this long.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// The largest snapshot that is kept in case of a failover.
+const LARGEST_KEPT: usize = 256 << 10;
+
+pub struct Departure {
+    from: Tenure,
+    at: Instant,
+    /// The old server was asked at the very end.
+    is_planned: bool,
+}
+
+impl Session<'_> {
+    pub(super) fn wants_snapshot(&self) -> bool {
+        self.trail.effects.is_stateful && self.obstacle().is_none()
+    }
+
+    fn obstacle(&self) -> Option<Reason> {
+        if self.proxy.carries_sessions() {
+            self.trail.effects.hides
+        } else {
+            Some(Reason::Configured)
+        }
+    }
+
+    /// Asks the server now, because after a crash nobody can. False if the server is lost.
+    pub(super) async fn take_stock(&mut self, server: &mut Server) -> bool {
+        self.ask_after = RAREST_ASK.min(self.ask_after * 2);
+        let asked = self.ask(server, None).await;
+        self.shed_large_snapshot();
+        !matches!(asked, Err(Trouble::Broken))
+    }
+
+    /// Leaves the server at an idle point, in a drain that began at `since`. None if it is lost first.
+    pub(super) async fn park(
+        &mut self,
+        server: &mut Server,
+        since: Instant,
+    ) -> Result<Option<Departure>, End> {
+        let asked = match self.obstacle() {
+            Some(reason) => Err(Trouble::Uncarriable(reason)),
+            None if self.trail.is_used || self.snapshot.is_err() => {
+                self.ask(server, Some(since)).await
+            }
+            None => Ok(()),
+        };
+        server.wire.send(&encode(b'X', b""));
+        match asked {
+            Ok(()) => Ok(Some(Departure {
+                from: server.tenure.clone(),
+                at: Instant::now(),
+                is_planned: true,
+            })),
+            Err(Trouble::Broken) => Ok(None),
+            Err(Trouble::Refused(why)) => Err(End::Closed(Reason::Unreadable, why)),
+            Err(Trouble::Uncarriable(reason)) => Err(reason.into()),
+        }
+    }
+
+    /// With the time at which a drain began, this is the last word, and looks at functions too.
+    async fn ask(&mut self, server: &mut Server, drain: Option<Instant>) -> Result<(), Trouble> {
+        let mut exchange = Exchange::with(&mut server.wire);
+        let asking = async {
+            let mut names = self.trail.effects.names.clone();
+            if let Some(since) = drain {
+                let survey = self.survey(since, &mut exchange).await?;
+                survey
+                    .risk(&self.trail.words)
+                    .hides
+                    .map(Trouble::Uncarriable)
+                    .map_or(Ok(()), Err)?;
+                names.extend(survey.names.iter().cloned());
+            }
+            Snapshot::take(&mut exchange, &names, &self.trail, drain.is_some()).await
+        };
+        let asked = timeout(ASK_LIMIT, asking).await.unwrap_or(Err(Trouble::Broken));
+        self.tell(exchange.news);
+        match asked {
+            Ok(snapshot) => {
+                self.trail.take_as_known(&snapshot);
+                self.snapshot = Ok(snapshot);
+                Ok(())
+            }
+            Err(Trouble::Broken) => Err(Trouble::Broken),
+            Err(trouble) => {
+                self.trail.effects.is_stateful = false;
+                self.snapshot = Err(if let Trouble::Uncarriable(reason) = trouble {
+                    reason
+                } else {
+                    Reason::Unasked
+                });
+                Err(trouble)
+            }
+        }
+    }
+
+    async fn survey(
+        &self,
+        since: Instant,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<std::sync::Arc<Survey>, Trouble> {
+        let scope = [self.login.user(), self.login.database()].join(&0);
+        self.proxy.surveys.get(scope, since, exchange).await
+    }
+
+    fn shed_large_snapshot(&mut self) {
+        if self.snapshot.as_ref().is_ok_and(|it| it.size > LARGEST_KEPT) {
+            self.snapshot = Err(Reason::TooLarge);
+        }
+    }
+
+    /// The server has gone unasked. Nothing that it may have received is ever sent again.
+    pub(super) fn lose(&self, from: Tenure) -> Result<Departure, End> {
+        let reason = match self.obstacle() {
+            _ if self.has_said_goodbye => return Err(End::Silently),
+            _ if self.login.is_replication => Reason::Replication,
+            _ if !self.is_idle() && from.is_primary() && self.proxy.conductor.is_draining() => {
+                Reason::DrainTimeout
+            }
+            _ if !self.is_idle() => Reason::Interrupted,
+            Some(reason) => reason,
+            None if self.trail.effects.is_stateful => Reason::Unasked,
+            None => return Ok(Departure { from, at: Instant::now(), is_planned: false }),
+        };
+        Err(reason.into())
+    }
+
+    /// Waits for the next server, and makes the session there what it was.
+    pub(super) async fn resume(&mut self, departure: Departure) -> Result<Server, End> {
+        let snapshot = self.snapshot.as_ref().map_err(|it| *it)?;
+        let wal_end = departure.is_planned.then_some(snapshot.wal_end);
+        self.lacks_statements |= snapshot.is_partial || self.trail.unnamed() == Some(None);
+        let (proxy, has_request) = (self.proxy, !self.client.unread().is_empty());
+        let in_turn = async {
+            proxy.until_serving().await;
+            sleep(HEAD_START).await;
+            proxy.conductor.turn().await
+        };
+        let turn = tokio::select! {
+            biased;
+            () = proxy.conductor.until_stopping() => return Err(Reason::Stopping.into()),
+            request = await_request(self.client) => request.map(|()| None)?,
+            turn = in_turn => Some(turn),
+        };
+        let waiting_since =
+            turn.is_none().then(|| if has_request { self.active_at } else { Instant::now() });
+
+        // A cancel from before the request was not meant for it.
+        self.owes_cancel |= self.line.bell.silence() && has_request;
+        for _ in 0..ATTEMPTS {
+            let (mut server, greeting) = tokio::select! {
+                opened = upstream::connect(proxy, self.login) => {
+                    opened.map_err(|refusal| End::Closed(Reason::Unrestorable, refusal.text()))?
+                }
+                () = has_left(self.client) => return Err(End::Silently),
+            };
+            if server.tenure.may_lack_commits_of(&departure.from, wal_end) {
+                return Err(Reason::CommitsMayBeLost.into());
+            }
+            let mut exchange = Exchange::with(&mut server.wire);
+            let restored = tokio::select! {
+                restored = timeout(RESTORE_LIMIT, self.restore(&departure, &mut exchange)) => restored,
+                () = server.tenure.ended(proxy) => continue,
+            };
+            match restored.unwrap_or(Err(Trouble::Refused("it took too long".into()))) {
+                Err(Trouble::Broken) => continue,
+                Err(Trouble::Refused(why)) => return Err(End::Closed(Reason::Unrestorable, why)),
+                Err(Trouble::Uncarriable(reason)) => return Err(reason.into()),
+                Ok(()) => self.tell(latest_parameters(greeting.into_iter().chain(exchange.news))),
+            }
+            self.shed_large_snapshot();
+            self.owes_cancel |= self.line.bell.silence() && waiting_since.is_some();
+            (self.has_moved, self.trail.is_used, self.exposed_through) = (true, false, 0);
+            proxy.metrics.note_carried(departure.is_planned, waiting_since.map(|it| it.elapsed()));
+            return Ok(server);
+        }
+        Err(End::Closed(Reason::Unrestorable, "server after server has failed".into()))
+    }
+
+    async fn restore(
+        &self,
+        departure: &Departure,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Trouble> {
+        // The new server has the old one's functions, so it can tell what they may have done.
+        if !departure.is_planned && self.trail.is_used {
+            let risk = self.survey(departure.at, exchange).await?.risk(&self.trail.words);
+            if risk.is_stateful {
+                return Err(Trouble::Uncarriable(risk.hides.unwrap_or(Reason::Unasked)));
+            }
+        }
+        let snapshot = self.snapshot.as_ref().map_err(|it| Trouble::Uncarriable(*it))?;
+        snapshot.restore(exchange, self.trail.unnamed().flatten()).await
+    }
+}
+
+/// The last report of each. The client must not see the defaults that a restore has replaced.
+fn latest_parameters(messages: impl Iterator<Item = (u8, Vec<u8>)>) -> Vec<(u8, Vec<u8>)> {
+    let reports = messages.filter(|(tag, _)| *tag == b'S');
+    let by_name = reports.map(|report| (Fields(&report.1).text().map(<[u8]>::to_vec), report));
+    by_name.collect::<BTreeMap<_, _>>().into_values().collect()
+}

@@ -1,0 +1,147 @@
+//! A session's time with one server.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::poll_fn;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::moving::Departure;
+use super::pump::{Halt, Orders};
+use super::{End, Session};
+use crate::cancel::{self, Delivery};
+use crate::message::{Fatal, encode, error_field};
+use crate::phase::Phase;
+use crate::reason::Reason;
+use crate::upstream::Server;
+
+/// A session that has been idle so long is parked before the busy ones are.
+const QUIET: Duration = Duration::from_millis(250);
+const GATHER: Duration = Duration::from_millis(1);
+/// A mesh cuts a connection that carries no bytes. TCP's own keepalives do not count.
+const STIR_EVERY: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
+
+impl Session<'_> {
+    /// Returns when the session has left the server, or ends.
+    pub(super) async fn relay(&mut self, mut server: Server) -> Result<Departure, End> {
+        let (proxy, tenure) = (self.proxy, server.tenure.clone());
+        let departure = tokio::select! {
+            biased;
+            () = tenure.ended(proxy) => None,
+            () = proxy.conductor.until_stopped() => return Err(Reason::Stopping.into()),
+            departure = self.stay(&mut server) => departure?,
+        };
+        departure.map_or_else(|| self.lose(tenure), Ok)
+    }
+
+    /// None if the server is lost.
+    async fn stay(&mut self, server: &mut Server) -> Result<Option<Departure>, End> {
+        let conductor = &self.proxy.conductor;
+        let (mut phases, mut stirred_at) = (conductor.phases(), Instant::now());
+        let (mut turn, mut tick) = (None, pin!(sleep_until(stirred_at)));
+        loop {
+            let phase = match *phases.borrow_and_update() {
+                _ if self.login.is_replication => Phase::Serving,
+                Phase::Thinning(_) | Phase::Draining(_) if !server.tenure.is_primary() => {
+                    Phase::Serving
+                }
+                phase => phase,
+            };
+            let is_quiet = self.is_idle() && self.active_at.elapsed() >= QUIET;
+            if matches!(phase, Phase::Thinning(_)) && is_quiet && turn.is_none() {
+                turn = Some(Box::pin(conductor.turn()));
+            }
+            let ask_at =
+                (self.is_idle() && self.wants_snapshot()).then(|| self.active_at + self.ask_after);
+            let every = (stirred_at.saturating_duration_since(self.active_at) / 20)
+                .clamp(STIR_EVERY[0], STIR_EVERY[1]);
+            let stir_at = stirred_at.max(self.active_at) + every;
+            tick.as_mut().reset(ask_at.map_or(stir_at, |it| it.min(stir_at)));
+            let orders = Orders {
+                is_gated: matches!(phase, Phase::Draining(_) | Phase::Stopping),
+                reports_change: ask_at.is_none(),
+            };
+
+            let (bell, active_at, owes_cancel) =
+                (self.line.bell.clone(), self.active_at, self.owes_cancel);
+            let halt = tokio::select! {
+                biased;
+                _ = phases.changed() => continue,
+                halt = poll_fn(|context| self.poll_pump(&mut server.wire, orders, context)) => halt,
+                () = bell.rung() => Halt::Cancel,
+                // By now the pump has sent the request that this is for.
+                () = std::future::ready(()), if owes_cancel => Halt::Cancel,
+                Some(_turn) = futures::future::OptionFuture::from(turn.as_mut()) => {
+                    turn = None;
+                    match phase {
+                        Phase::Thinning(since) if self.is_idle() => return Box::pin(self.park(server, since)).await,
+                        _ => continue,
+                    }
+                }
+                () = &mut tick => {
+                    let is_due = |at: Instant| self.active_at == active_at && at <= Instant::now();
+                    if is_due(stir_at) {
+                        self.stir(server);
+                        stirred_at = Instant::now();
+                    } else if ask_at.is_some_and(is_due) && !Box::pin(self.take_stock(server)).await {
+                        return Ok(None);
+                    }
+                    continue;
+                }
+            };
+            match (halt, phase) {
+                (Halt::Idle, Phase::Draining(since)) => {
+                    return Box::pin(self.park(server, since)).await;
+                }
+                (Halt::Idle, Phase::Stopping) => {
+                    server.wire.send(&encode(b'X', b""));
+                    return Err(Reason::Stopping.into());
+                }
+                (Halt::Idle, _) => {}
+                (Halt::Trickle, _) => sleep(GATHER).await,
+                (Halt::Cancel, _) => Box::pin(self.cancel(server)).await,
+                (Halt::Unproven, _) => Box::pin(self.prove(server)).await?,
+                (Halt::ServerLost, _) => return Ok(None),
+                (Halt::Terminated(error), Phase::Draining(_))
+                    if error_field(&error, b'C') == b"57P01" =>
+                {
+                    return Ok(None);
+                }
+                (Halt::Terminated(error), _) => return Err(Fatal::Relayed(error).into()),
+                (Halt::End(end), _) => return Err(end),
+            }
+        }
+    }
+
+    fn stir(&mut self, server: &mut Server) {
+        server.wire.stir();
+        // Go's TLS closes after 16 key updates in a row, so a client needs a real message. While
+        // pgjdbc waits for notifications, a notice is the only kind that it takes.
+        if self.client.is_meshed() && self.client.is_flushed() && self.is_idle() {
+            self.client.send(&match self.trail.effects.listens {
+                true => encode(b'N', b"SDEBUG\0VDEBUG\0C00000\0Mkeepalive\0\0"),
+                false => encode(b'S', b"integer_datetimes\0on\0"),
+            });
+        }
+    }
+
+    /// Nothing is passed on meanwhile, so the cancel can hit only what has been sent already.
+    async fn cancel(&mut self, server: &Server) {
+        self.line.bell.silence();
+        self.owes_cancel = false;
+        if self.dialogue.is_answered() {
+            return;
+        }
+        match cancel::deliver(self.proxy, &server.tenure, &server.cancel_key).await {
+            Delivery::NotSent => {}
+            Delivery::Done => self.expose(self.dialogue.mark()),
+            Delivery::MayStrikeLater => self.expose(u64::MAX),
+        }
+    }
+
+    async fn prove(&mut self, server: &Server) -> Result<(), End> {
+        self.is_proven = cancel::prove_replicated(self.proxy, &server.tenure, self.login).await;
+        let text = "the statement was cancelled, and its commit may or may not survive a failover";
+        if self.is_proven { Ok(()) } else { Err(Fatal::new("08007", text).into()) }
+    }
+}
