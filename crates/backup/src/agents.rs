@@ -23,6 +23,8 @@ pub const ARCHIVE_PATH: &str = "/archive";
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 /// For archiving to get any further.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
+/// The same while the primary knows of no failure. Its own attempt ends sooner, and gives the cause.
+const SILENCE_LIMIT: Duration = Duration::from_secs(150);
 
 /// What a primary says of its repositories.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,7 +108,7 @@ pub async fn flush(agents: &Agents, repository: &str) -> Result<Archive, Failure
     loop {
         let answer = if goal.is_none() { poke(agents).await } else { read(agents).await };
         let failure = match answer {
-            Err(cause) => Failure::passing(format!("cannot reach the primary: {cause:#}")),
+            Err(cause) => Some(Failure::passing(format!("cannot reach the primary: {cause:#}"))),
             Ok(archive) => {
                 let progress = archive.repositories.get(repository).cloned().unwrap_or_default();
                 if progress.archived_to >= *goal.get_or_insert(archive.switched_at)
@@ -117,13 +119,17 @@ pub async fn flush(agents: &Agents, repository: &str) -> Result<Archive, Failure
                 if std::mem::replace(&mut reached, progress.archived_to) != reached {
                     moved_at = Instant::now();
                 }
-                progress
-                    .failure
-                    .unwrap_or_else(|| Failure::passing("the WAL is not being archived"))
+                progress.failure
             }
         };
-        if failure.is_lasting || moved_at.elapsed() > STALL_LIMIT {
-            return Err(failure);
+        match failure {
+            Some(failure) if failure.is_lasting || moved_at.elapsed() > STALL_LIMIT => {
+                return Err(failure);
+            }
+            None if moved_at.elapsed() > SILENCE_LIMIT => {
+                return Err(Failure::passing("the WAL is not being archived"));
+            }
+            _ => {}
         }
         sleep((moved_at.elapsed() / 10).clamp(Duration::from_millis(30), Duration::from_secs(1)))
             .await;

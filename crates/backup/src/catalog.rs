@@ -124,7 +124,8 @@ impl PgBackRest {
 
 /// `info` ends well whatever it finds, and says the rest in a status.
 fn parse(printed: &str, redact: impl Fn(&str) -> String) -> Result<Option<Catalog>, Failure> {
-    let all: Value = serde_json::from_str(printed)
+    // It quotes a file that it could not decrypt, with no escapes.
+    let all: Value = serde_json::from_str(&printed.replace(char::is_control, " "))
         .map_err(|cause| Failure::passing(format!("cannot read pgBackRest's list: {cause}")))?;
     let (stanza, text) = (&all[0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
     let status = &stanza["repo"][0]["status"];
@@ -263,6 +264,16 @@ mod tests {
     use pgkeel_election::Fork;
 
     use super::*;
+
+    #[test]
+    fn a_wrong_passphrase_is_named_whatever_bytes_it_gave() {
+        let said = "[FormatError] unable to load info file 'backup.info':\\nFormatError: \
+                    key/value found outside of section at line 1: \u{4}\u{fffd}noise";
+        let printed = format!(r#"[{{"repo":[{{"status":{{"code":99,"message":"{said}"}}}}]}}]"#);
+        let failure = parse(&printed, str::to_owned).expect_err("it cannot be read");
+        assert!(failure.is_lasting && failure.message.contains("cannot be decrypted"), "{failure}");
+        assert!(!failure.message.contains("noise"), "{failure}");
+    }
 
     #[test]
     fn a_restore_begins_from_the_newest_backup_that_leads_to_its_target() {

@@ -21,6 +21,7 @@ const LASTING: &[(&[&str], &str)] = &[
     (
         &[
             "CryptoError",
+            "[FormatError] unable to load info file",
             "cipher header invalid",
             "is this an encrypted repo",
             "is or was the repo encrypted",
@@ -59,12 +60,19 @@ impl Failure {
         Self { is_lasting: false, ..Self::lasting(message) }
     }
 
+    /// The server may be there, and only slow.
+    pub fn is_timeout(&self) -> bool {
+        ["timeout", "does not answer"].iter().any(|sign| self.message.contains(sign))
+    }
+
     /// `said` must have had its secrets taken out.
     pub fn explain(said: &str, code: Option<i32>) -> Self {
         let error = said.split_once("ERROR: ").map_or(said, |(_, error)| error);
         // The rest is HTTP headers, and advice on options that users do not set.
         let lines = error.lines().map(str::trim).take_while(|it| !it.starts_with("*** "));
         let mut words = lines.filter(|it| !it.starts_with("HINT:")).collect::<Vec<_>>().join(" ");
+        // What follows is a line of the file, which is noise if the passphrase is wrong.
+        words.truncate(words.find(" at line ").unwrap_or(words.len()));
         words.truncate(words.floor_char_boundary(LONGEST));
         if let Some((code, _)) =
             error.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'))

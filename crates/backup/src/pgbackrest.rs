@@ -1,4 +1,4 @@
-//! Running pgBackRest on one repository. Its secrets are in a private file, and nowhere else.
+//! Running pgBackRest on one repository. Its secrets are in a private folder, and nowhere else.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
@@ -19,6 +19,8 @@ use crate::{Failure, REPOSITORY_MOUNT, tunnel};
 /// A path holds one cluster, so it needs no name of its own.
 pub const STANZA: &str = "db";
 const CONFIG: &str = "pgbackrest.conf";
+/// One to a line, so that another process can take them out of complaints.
+const SECRETS: &str = "secrets";
 const PATIENCE: Duration = Duration::from_secs(15);
 /// For a command that moves at most one WAL segment.
 const SHORT_LIMIT: Duration = Duration::from_secs(120);
@@ -84,6 +86,8 @@ impl PgBackRest {
         let mut set =
             |name: &str, value: &str| _ = options.insert(name.to_owned(), value.to_owned());
         set("lock-path", &text(dir));
+        // A restore clears it, and the default may not be ours to read.
+        set("spool-path", &text(&dir.join("spool")));
         set("log-level-file", "off");
         set("log-level-console", "off");
         set("log-level-stderr", "error");
@@ -133,22 +137,23 @@ impl PgBackRest {
             format!("[global]\n{}\n[{STANZA}]\n{}\n", global.join("\n"), own.join("\n")),
         )?;
         fs::rename(dir.join("draft"), dir.join(CONFIG))?;
-        Ok(Self {
-            dir: dir.to_owned(),
-            bundle: bundle.to_owned(),
-            secrets: repository.secrets.values().cloned().collect(),
-            patience: PATIENCE,
-        })
+        let secrets: Vec<_> = repository.secrets.values().cloned().collect();
+        fs::write(
+            dir.join(SECRETS),
+            secrets.iter().map(Secret::expose).collect::<Vec<_>>().join("\n"),
+        )?;
+        Ok(Self { dir: dir.to_owned(), bundle: bundle.to_owned(), secrets, patience: PATIENCE })
     }
 
-    /// The configuration that another process has written. That one takes the secrets out of complaints.
-    pub fn at(dir: &Path) -> Self {
-        Self {
+    /// The configuration that another process has written.
+    pub fn at(dir: &Path) -> std::io::Result<Self> {
+        let secrets = fs::read_to_string(dir.join(SECRETS))?;
+        Ok(Self {
             dir: dir.to_owned(),
             bundle: PathBuf::new(),
-            secrets: Vec::new(),
+            secrets: secrets.lines().map(|it| it.to_owned().into()).collect(),
             patience: PATIENCE,
-        }
+        })
     }
 
     pub fn dir(&self) -> &Path {

@@ -49,10 +49,10 @@ pub async fn keep_pushing(
     let (mut switches, mut delay) = (instance.archiver.switch.subscribe(), Duration::ZERO);
     // A poke cuts short one attempt, which may be in a long back-off of pgBackRest's own.
     let mut has_failed = false;
+    // An outage is reported soon, and a server that is only slow then gets more time.
+    let mut patience = FIRST_PATIENCE;
     loop {
         let (pokes, began) = (switches.borrow().pokes, Instant::now());
-        // An outage is reported soon, and a server that is only slow then gets more time.
-        let patience = if delay.is_zero() { FIRST_PATIENCE } else { LATER_PATIENCE };
         let opened = tokio::select! {
             opened = Pusher::open(&instance, &repository, &line, incarnation, patience) => opened,
             _ = switches.wait_for(|it| it.pokes != pokes), if has_failed => {
@@ -64,6 +64,7 @@ pub async fn keep_pushing(
             Ok(mut pusher) => pusher.run().await,
             Err(failure) => failure,
         };
+        patience = if failure.is_timeout() { LATER_PATIENCE } else { FIRST_PATIENCE };
         note(&instance, &repository.name, |progress| {
             if progress.failure.is_none() {
                 tracing::warn!(repository = repository.name, "cannot archive: {failure}");
@@ -239,7 +240,6 @@ impl<'a> Pusher<'a> {
         let outcome = loop {
             match pushes.next().await {
                 None => break Ok(()),
-
                 Some(Err(failure)) => break Err(failure),
                 Some(Ok(true)) => {}
                 Some(Ok(false)) => {

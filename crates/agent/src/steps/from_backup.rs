@@ -1,20 +1,23 @@
 //! Cloning a standby from a repository, which spares the primary.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use pgkeel_backup::agents::{self, Archive};
 use pgkeel_backup::segment::{Line, history_file, timeline_of};
-use pgkeel_bundle::Settings;
+use pgkeel_bundle::{Agents, Settings};
 use pgkeel_election::{Backup, History, Lsn, Position, Upstream};
 use pgkeel_postgres::{history, wal};
+use tokio::time::{Instant, sleep};
 
 use crate::instance::Instance;
 
 /// A smaller database is copied from the primary in seconds.
 const SMALLEST_BYTES: u64 = 1 << 30;
 const FETCHES_AT_ONCE: usize = 4;
+const OPEN_LIMIT: Duration = Duration::from_secs(20);
 
 /// Copies a backup and all later WAL into `incoming`. False if the primary is the better source.
 pub async fn clone(instance: &Arc<Instance>, from: &Upstream) -> Result<bool> {
@@ -22,7 +25,8 @@ pub async fn clone(instance: &Arc<Instance>, from: &Upstream) -> Result<bool> {
     let Some(primary) = bundle.agents([&from.name]) else { return Ok(false) };
     let history =
         instance.read(|state| state.known.as_ref()?.claim.history.clone()).unwrap_or_default();
-    let archive = agents::read(&primary).await?;
+    // A primary that still waits for its standbys archives nothing.
+    let Ok(archive) = settled_archive(&primary).await else { return Ok(false) };
     let Some((name, backup)) = choose(&archive, &bundle.settings, from.timeline, &history) else {
         return Ok(false);
     };
@@ -76,6 +80,20 @@ pub async fn clone(instance: &Arc<Instance>, from: &Upstream) -> Result<bool> {
         .await?;
     tokio::fs::File::open(into.join("pg_wal")).await?.sync_all().await?;
     Ok(true)
+}
+
+/// A clone often follows a failover, and a new primary needs a moment to open its repositories.
+async fn settled_archive(primary: &Agents) -> Result<Archive> {
+    let began = Instant::now();
+    loop {
+        let archive = agents::read(primary).await?;
+        let is_opening = archive.repositories.is_empty()
+            || archive.repositories.values().any(|it| !it.notes.is_open && it.failure.is_none());
+        if !is_opening || began.elapsed() > OPEN_LIMIT {
+            return Ok(archive);
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
 }
 
 /// The newest backup, if the database is large and little WAL has been written since.

@@ -28,7 +28,8 @@ pub async fn fetch_wal(config_dir: &Path, newest: &str, name: &str, into: &str) 
     }
     // Postgres names it from the data's folder, where pgBackRest does not run.
     let Ok(into) = std::path::absolute(into) else { return FATAL.into() };
-    let (pgbackrest, began) = (PgBackRest::at(config_dir), Instant::now());
+    let Ok(pgbackrest) = PgBackRest::at(config_dir) else { return FATAL.into() };
+    let began = Instant::now();
     let failure = loop {
         match pgbackrest.run(&["archive-get".as_ref(), name.as_ref(), into.as_os_str()]).await {
             Ok(_)
@@ -40,7 +41,9 @@ pub async fn fetch_wal(config_dir: &Path, newest: &str, name: &str, into: &str) 
             // Postgres looks for a segment on each timeline in turn. The Job checks where it ended.
             Err(Failure { code: Some(1), .. }) => return MISSING.into(),
             Err(failure) if failure.is_lasting || began.elapsed() > OUTAGE_LIMIT => break failure,
-            Err(_) => tracing::warn!("waiting for the repository, to fetch {name}"),
+            Err(failure) => {
+                tracing::warn!("waiting for the repository, to fetch {name}: {failure}")
+            }
         }
         sleep(Duration::from_secs(1)).await;
     };

@@ -52,7 +52,11 @@ pub struct Task {
 pub enum Work {
     Backup(Order),
     Restore(Target),
-    Verify { repository: String },
+    /// Ends as a restore would if the volume holds data, and needs no repository for that.
+    Look,
+    Verify {
+        repository: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +139,8 @@ async fn work(task: &Task) -> Result<Done, Failure> {
     match &task.work {
         Work::Backup(order) => backup::back_up(task, &bundle, order).await,
         Work::Restore(target) => restore::restore(task, &bundle, target).await,
+        Work::Look => restore::existing_data(task)
+            .ok_or_else(|| Failure::passing("the volume is empty, so the restore can begin")),
         Work::Verify { repository } => restore::verify(task, &bundle, repository).await,
     }
 }
@@ -145,6 +151,7 @@ async fn await_network(task: &Task, bundle: &Bundle) {
     let began = Instant::now();
     loop {
         let has_answered = match (&task.work, bundle.agents(&bundle.settings.members)) {
+            (Work::Look, _) => true,
             (Work::Restore(_), _) | (_, None) => {
                 restore::is_source_within_reach(task, bundle).await
             }
@@ -161,7 +168,7 @@ async fn hook(task: &Task, which: &str, words: &[String], told: &[(&str, &str)])
     let Some((program, arguments)) = words.split_first() else { return Ok(()) };
     let job = match task.work {
         Work::Backup(_) => "backup",
-        Work::Restore(_) => "restore",
+        Work::Restore(_) | Work::Look => "restore",
         Work::Verify { .. } => "verify",
     };
     let mut command = tokio::process::Command::new(program);

@@ -32,9 +32,14 @@ struct Restorer<'a> {
     data: PathBuf,
 }
 
+pub fn existing_data(task: &Task) -> Option<Done> {
+    let has_data = fs::read_dir(task.volume.join(DATA_DIR)).is_ok_and(|mut it| it.next().is_some());
+    has_data.then(|| Done { backup: None, message: "the volume already holds data".into() })
+}
+
 pub async fn restore(task: &Task, bundle: &Bundle, target: &Target) -> Result<Done, Failure> {
-    if fs::read_dir(task.volume.join(DATA_DIR)).is_ok_and(|mut entries| entries.next().is_some()) {
-        return Ok(Done { backup: None, message: "the volume already holds data".into() });
+    if let Some(left_alone) = existing_data(task) {
+        return Ok(left_alone);
     }
     let source = bundle
         .settings
@@ -90,7 +95,8 @@ pub async fn verify(task: &Task, bundle: &Bundle, repository: &str) -> Result<Do
 pub async fn is_source_within_reach(task: &Task, bundle: &Bundle) -> bool {
     let Some(source) = &bundle.settings.restore else { return true };
     let ask = async { Restorer::new(task, bundle, &source.repository)?.pgbackrest.list().await };
-    ask.await.err().is_none_or(|failure| failure.is_lasting)
+    let passing = ask.await.err().filter(|failure| !failure.is_lasting);
+    passing.inspect(|failure| tracing::warn!("waiting for the repository: {failure}")).is_none()
 }
 
 fn remove(dir: &Path) -> std::io::Result<()> {
@@ -215,10 +221,7 @@ impl<'a> Restorer<'a> {
         };
         recovered.map_err(|cause| {
             match fs::read_to_string(self.pgbackrest.dir().join(FAILURE_FILE)) {
-                Ok(why) => Failure::passing(format!(
-                    "cannot fetch the WAL: {}",
-                    self.pgbackrest.redact(&why)
-                )),
+                Ok(why) => Failure::passing(format!("cannot fetch the WAL: {why}")),
                 Err(_) => Failure::lasting(format!("{cause:#}")),
             }
         })

@@ -46,10 +46,13 @@ pub fn build(facts: &Facts, order: Order) -> Value {
         labels[names::BACKUP_LABEL] = backup.name.as_str().into();
     }
     let only_reads = !matches!(order.work, Work::Backup(_));
+    let only_looks = order.work == Work::Look;
+    let (before, after) =
+        if only_looks { Default::default() } else { (custom.before, custom.after) };
     let task = Task {
         work: order.work,
-        before: custom.before,
-        after: custom.after,
+        before,
+        after,
         bundle: pod::bundle_file().into(),
         scratch: RUN_DIR.into(),
         volume: DATA_MOUNT.into(),
@@ -77,7 +80,7 @@ pub fn build(facts: &Facts, order: Order) -> Value {
         );
     };
     order.data.into_iter().for_each(|volume| mount("data", DATA_MOUNT, volume, false));
-    if let Some(volume) = &order.repository.volume {
+    if let Some(volume) = order.repository.volume.as_ref().filter(|_| !only_looks) {
         mount(
             "repository",
             REPOSITORY_MOUNT,

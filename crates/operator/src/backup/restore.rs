@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::run::{self, Standing};
 use super::{Facts, Plan, job};
-use crate::cluster::{instances_with_volumes, source};
+use crate::cluster::{has_older_volume, instances_with_volumes, source};
 
 const MOST_ATTEMPTS: i32 = 5;
 const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(10);
@@ -120,12 +120,16 @@ fn advance(facts: &Facts, spec: &Restore, status: &mut RestoreStatus, plan: &mut
                     );
                     run::begin(&mut status.run, name.clone(), facts.now);
                     let claim = names::volume(&instance_name(facts.seen.name(), 0));
+                    // An older volume may be where no pod can mount the repository's too.
+                    let looks_first = status.run.attempts == 1
+                        && source.repository.volume.is_some()
+                        && has_older_volume(facts.seen, &claim);
                     plan.new_jobs.push(job::build(
                         facts,
                         job::Order {
                             name,
                             owner: job::owner("PostgresCluster", &cluster.metadata),
-                            work: Work::Restore(target),
+                            work: if looks_first { Work::Look } else { Work::Restore(target) },
                             image: &cluster.spec.image,
                             repository: &source.repository,
                             has_server: source.cluster.is_some(),

@@ -35,7 +35,8 @@ use tokio::sync::watch;
 use crate::rules::{Change, Rules};
 use crate::{Operator, backup};
 pub(crate) use build::{
-    Kind, addresses, claim_spec, instances_with_volumes, pod, read_authority, source,
+    Kind, addresses, claim_spec, has_older_volume, instances_with_volumes, pod, read_authority,
+    source,
 };
 pub(crate) use observe::{Seen, latest_refusal};
 pub(crate) use pods::why_stuck;

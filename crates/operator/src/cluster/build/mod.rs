@@ -215,6 +215,12 @@ pub fn instances_with_volumes(seen: &Seen) -> Names {
     instances
 }
 
+/// Whether this claim was there before the cluster.
+pub fn has_older_volume(seen: &Seen, claim: &str) -> bool {
+    seen.object(Kind::Volume, claim)
+        .is_some_and(|it| it.metadata.creation_timestamp < seen.cluster.metadata.creation_timestamp)
+}
+
 /// Each of our claims, with the size that it asks for.
 pub fn volumes(seen: &Seen) -> Vec<(&DynamicObject, &str)> {
     let claims = instances_with_volumes(seen)
