@@ -66,7 +66,8 @@ impl Namespace {
         Self::create(name, Box::new(LAB.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    /// For a test that cuts nodes or stops the operator, and so needs the lab to itself.
+    /// For a test that cuts nodes or stops the operator, and so needs the lab to itself. Its name
+    /// begins with `alone_`, so that it is run when it keeps no other waiting.
     pub fn exclusive(name: &str) -> Result<Self> {
         Self::create(name, Box::new(LAB.write().unwrap_or_else(PoisonError::into_inner)))
     }

@@ -3,8 +3,10 @@
 pub mod apps;
 mod database;
 mod dev;
+pub mod emulators;
 pub mod lab;
 mod ledger;
+pub mod relay;
 pub mod s3;
 
 use std::io::Write;

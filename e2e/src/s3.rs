@@ -18,7 +18,7 @@ const BUCKET: &str = "backups";
 /// Dropping it stops the server, and deletes what it holds.
 pub struct S3 {
     dir: TempDir,
-    address: String,
+    pub address: String,
     authority: Authority,
     pub password: Secret,
     server: Option<Child>,

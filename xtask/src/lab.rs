@@ -1,7 +1,7 @@
 //! The lab: a real three-node Kubernetes, with the images and the operator that the tests need.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -39,6 +39,19 @@ fn kubelab(words: &str) -> Command {
     command(root().join("lab/kubelab"), words)
 }
 
+/// Returns at once if everything is there.
+pub fn install() -> Result<()> {
+    run(&mut kubelab("install"))?;
+    if !postgres_root().join("usr/bin/pgbackrest").exists() {
+        run(command(root().join("lab/postgres-root"), "").arg(postgres_root()))?;
+    }
+    tools::minio().map(drop)
+}
+
+fn postgres_root() -> PathBuf {
+    tools::dir().join("postgres-root")
+}
+
 pub fn down() -> Result<()> {
     run(&mut kubelab("down"))
 }
@@ -63,16 +76,12 @@ impl Lab {
         if !was_up {
             eprintln!("Starting the lab. What it lacks is installed from Debian and conda-forge.");
             down()?;
-            run(&mut kubelab("install"))?;
+            install()?;
             run(&mut kubelab("up"))?;
-            let postgres = tools::dir().join("postgres-root");
-            if !postgres.join("usr/bin/pgbackrest").exists() {
-                run(command(root().join("lab/postgres-root"), "").arg(&postgres))?;
-            }
             // The stand-ins ride in the same image, so that the nodes unpack only one large one.
             run(kubelab("image")
                 .arg(POSTGRES)
-                .arg(postgres)
+                .arg(postgres_root())
                 .arg(layer(&neighbours, "neighbour")?))?;
             let google = layer(&neighbours, "cloud-sql-proxy")?;
             run(kubelab("image")
@@ -127,7 +136,7 @@ impl Drop for Lab {
 }
 
 /// An image layer that holds one program.
-fn layer(program: &Path, name: &str) -> Result<std::path::PathBuf> {
+fn layer(program: &Path, name: &str) -> Result<PathBuf> {
     let dir = target().join("layers").join(name);
     fs::create_dir_all(&dir)?;
     fs::copy(program, dir.join(name))?;

@@ -10,24 +10,38 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use lab::Lab;
-use shell::{cargo, root, run, target};
+use shell::{both, cargo, root, run, target};
 
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   demo                    write through a switchover and a killed primary, on this machine
-  test                    every check and every test
+  test                    every check, and every test but those of `soak`
   test local [FILTER]     only the tests of `dev up`; PGKEEL_POSTGRES=14 picks a version
   test lab [FILTER]       only the tests on Kubernetes
+  soak [NAME]             the long tests on Kubernetes, or those whose names begin so
   dist                    build the static binary, target/dist/pgkeel
   bench failover          measure the pauses and the agent's memory
   bench inject            measure the webhook and the sidecar
+  bench backup            measure a backup and a restore against bare pgBackRest
   simulate FIRST COUNT    run the simulator; a single seed is traced
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
 
 /// Each with the parts that it is run in. Those that end in `-lab` need Kubernetes.
-const BENCHES: [(&str, &[&str]); 2] =
-    [("failover", &["failover", "failover-lab"]), ("inject", &["inject-lab"])];
+const BENCHES: [(&str, &[&str]); 3] = [
+    ("failover", &["failover", "failover-lab"]),
+    ("inject", &["inject-lab"]),
+    ("backup", &["backup-lab"]),
+];
+
+/// Tests on Kubernetes mostly wait.
+const LAB_THREADS: u8 = 4;
+/// These need a cluster's worth of processes each, and keep them busy.
+const LOCAL_THREADS: u8 = 2;
+const ON_THE_LAB: &str = "every test on Kubernetes";
+const SOAK: &str = "soak::";
+/// In the name of each test that needs the lab to itself.
+const ALONE: &str = "::alone_";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -36,6 +50,8 @@ fn main() -> ExitCode {
         ["test"] => test(),
         ["test", "local", filter @ ..] => test_local(filter),
         ["test", "lab", filter @ ..] => test_lab(filter),
+        ["soak"] => soak(""),
+        ["soak", name] => soak(name),
         ["dist"] => dist().map(|binary| println!("{}", binary.display())),
         ["bench"] => BENCHES.iter().try_for_each(|(name, _)| bench(name)),
         ["bench", name] if BENCHES.iter().any(|(known, _)| known == name) => bench(name),
@@ -65,24 +81,44 @@ fn demo() -> Result<()> {
     run(demo.env("PGKEEL", target().join("debug/pgkeel")).env("PGKEEL_PG_BIN", postgres))
 }
 
+/// On two cores, whatever waits runs beside whatever computes.
 fn test() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
+    both(build_all, install_all)?;
+    let unit_tests = || run(&mut cargo("test --workspace --locked"));
+    if let Err(why) = lab::can_run() {
+        return unit_tests().and_then(|()| test_local(&[])).and_then(|()| skip(ON_THE_LAB, &why));
+    }
+    let (lab, ()) = both(Lab::open, unit_tests)?;
+    let shared = end_to_end("lab", LAB_THREADS, &["--skip", SOAK, "--skip", ALONE])?;
+    let alone = end_to_end("lab", 1, &["--skip", SOAK, ALONE])?;
+    lab.run(&shared)?;
+    both(|| lab.run(&alone), || test_local(&[])).map(drop)
+}
+
+fn build_all() -> Result<()> {
+    run(&mut cargo(
+        "clippy --workspace --all-targets --test local --test lab --locked -- -D warnings",
+    ))?;
+    run(&mut cargo("test --workspace --locked --no-run --tests --test local --test lab"))?;
+    dist().map(drop)
+}
+
+/// One after another, since apt and micromamba each take a lock.
+fn install_all() -> Result<()> {
     match tools::program("shellcheck") {
         Ok(mut shellcheck) => {
             run(shellcheck.args([".ci/run", "lab/kubelab", "lab/postgres-root"]))?
         }
         Err(why) => skip("shellcheck", &why)?,
     }
-    run(&mut cargo(
-        "clippy --workspace --all-targets --test local --test lab --locked -- -D warnings",
-    ))?;
-    run(&mut cargo("test --workspace --locked"))?;
-    test_local(&[])?;
-    test_lab(&[])
+    // The tests that need one say so if it is missing.
+    (14..=18).for_each(|major| _ = tools::postgres_major(major));
+    if lab::can_run().is_ok() { lab::install() } else { Ok(()) }
 }
 
 fn test_local(filter: &[&str]) -> Result<()> {
-    let mut tests = end_to_end("local", filter)?;
+    let mut tests = end_to_end("local", LOCAL_THREADS, filter)?;
     for major in 14..=18 {
         match tools::postgres_major(major) {
             Ok(dir) => _ = tests.env(format!("PGKEEL_PG_BIN_{major}"), dir),
@@ -94,16 +130,34 @@ fn test_local(filter: &[&str]) -> Result<()> {
 
 fn test_lab(filter: &[&str]) -> Result<()> {
     if let Err(why) = lab::can_run() {
-        return skip("every test on Kubernetes", &why);
+        return skip(ON_THE_LAB, &why);
     }
-    let tests = end_to_end("lab", filter)?;
+    let mut tests = end_to_end("lab", LAB_THREADS, filter)?;
+    Lab::open()?.run(tests.args(["--skip", SOAK]))
+}
+
+fn soak(name: &str) -> Result<()> {
+    if let Err(why) = lab::can_run() {
+        return skip(ON_THE_LAB, &why);
+    }
+    let mut tests = end_to_end("lab", LAB_THREADS, &[&format!("{SOAK}{name}")])?;
+    for (test, variable, emulator) in [
+        ("azure", "PGKEEL_AZURITE", tools::azurite()),
+        ("gcs", "PGKEEL_GCS_PYTHON", tools::gcs_emulator()),
+    ] {
+        match emulator {
+            Ok(program) => tests.env(variable, program),
+            Err(why) => {
+                skip(test, &why).map(|()| tests.args(["--skip", &format!("{SOAK}{test}")]))?
+            }
+        };
+    }
     Lab::open()?.run(&tests)
 }
 
-/// These tests need a cluster's worth of processes each, so two at a time is enough.
-fn end_to_end(suite: &str, filter: &[&str]) -> Result<std::process::Command> {
+fn end_to_end(suite: &str, threads: u8, filter: &[&str]) -> Result<std::process::Command> {
     let mut tests = cargo("test --workspace --locked --test");
-    tests.args([suite, "--", "--test-threads=2"]).args(filter);
+    tests.args([suite, "--", &format!("--test-threads={threads}")]).args(filter);
     tests.env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
     Ok(tests)
 }

@@ -62,6 +62,30 @@ pub fn minio() -> Result<PathBuf> {
     Ok(own.join("bin/minio"))
 }
 
+/// A release that runs on Node 20.
+pub fn azurite() -> Result<PathBuf> {
+    let own = dir().join("azurite");
+    let program = own.join("node_modules/.bin/azurite-blob");
+    if !program.exists() {
+        let npm = on_path("npm").context("installing Azurite takes npm, which is not on PATH")?;
+        eprintln!("Installing Azurite from npm into {}", own.display());
+        run(command(npm, "install --silent --no-audit --no-fund azurite@3.33.0 --prefix").arg(own))?;
+    }
+    Ok(program)
+}
+
+/// A Python that has gcp-storage-emulator.
+pub fn gcs_emulator() -> Result<PathBuf> {
+    let own = dir().join("gcs-emulator");
+    let python = own.join("bin/python");
+    if !own.join("bin/gcp-storage-emulator").exists() {
+        eprintln!("Installing gcp-storage-emulator from PyPI into {}", own.display());
+        run(command("python3", "-m venv").arg(&own))?;
+        run(&mut command(&python, "-m pip install --quiet gcp-storage-emulator==2026.7.19"))?;
+    }
+    Ok(python)
+}
+
 fn packaged_postgres(major: u32) -> Option<PathBuf> {
     let on_path = on_path("postgres").filter(|postgres| {
         let version = Command::new(postgres).arg("--version").output();

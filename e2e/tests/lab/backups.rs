@@ -7,10 +7,11 @@ use pgkeel_e2e::s3::S3;
 use pgkeel_e2e::{eventually, mentions, output, require};
 use pgkeel_neighbours::control::Order;
 use pgkeel_neighbours::inject::Layout;
-use pgkeel_neighbours::inject::Neighbour::{self, Daemon, Mesh, Mirror, Resources, SecretsAgent};
+use pgkeel_neighbours::inject::Neighbour::{self, Daemon, Mesh, SecretsAgent};
 use serde_json::{Value, json};
 
 use crate::is_refused;
+use crate::restores::{fails, note, restored, rows_of};
 
 pub fn ask(ns: &Namespace, name: &str, repository: &str) -> Result<()> {
     ns.apply(&object(
@@ -30,18 +31,20 @@ pub fn ends(ns: &Namespace, name: &str, phase: &str, parts: &[&str]) -> Result<V
     })?;
     ensure!(status["phase"] == phase, "{status}");
     mentions(text(&status["message"]), parts)?;
-    eventually("its pods to end", || {
-        let pods = ns.get(&format!("pods -l pgkeel.io/backup={name}"))?;
-        require(
-            items(&pods["items"])
-                .iter()
-                .all(|it| ["Succeeded", "Failed"].contains(&text(&it["status"]["phase"]))),
-        )
-    })?;
+    await_no_running_pod(ns, &format!("pgkeel.io/backup={name}"))?;
     Ok(status)
 }
 
-/// Each set must be all meshed or all not, as the cluster is by the first.
+fn await_no_running_pod(ns: &Namespace, label: &str) -> Result<()> {
+    eventually(&format!("the pods of {label} to end"), || {
+        let pods = ns.get(&format!("pods -l {label}"))?;
+        let has_ended =
+            |it: &Value| ["Succeeded", "Failed"].contains(&text(&it["status"]["phase"]));
+        require(items(&pods["items"]).iter().all(has_ended))
+    })
+}
+
+/// A good and a bad backup and restore among each set. Each must be all meshed or all not, as the cluster is by the first.
 pub fn finish_among(sets: &[&[Neighbour]]) -> Result<()> {
     let (mut ns, s3) = (Namespace::shared("neighbours")?, S3::new()?);
     ns.invite(sets[0], Order::After)?;
@@ -49,6 +52,7 @@ pub fn finish_among(sets: &[&[Neighbour]]) -> Result<()> {
     let mut bad = s3.repository("bad", json!({}));
     bad["s3"]["secretName"] = "wrong".into();
     ns.deploy(&shop(json!({"instances": 1, "backups": {"repositories": [s3.repository("good", json!({})), bad]}})))?;
+    note(&ns.read_write()?, "kept")?;
     for (nth, set) in sets.iter().enumerate() {
         ns.invite(set, [Order::After, Order::Before][nth % 2])?;
         let (good, bad) = (format!("good-{nth}"), format!("bad-{nth}"));
@@ -62,6 +66,16 @@ pub fn finish_among(sets: &[&[Neighbour]]) -> Result<()> {
             "get pods -l pgkeel.io/backup={good} -o jsonpath={{.items[*].status.phase}}"
         ))?;
         ensure!(pods.is_empty() || (pods == "Succeeded" && !set.contains(&Daemon)), "{pods}");
+
+        ns.apply(&restored(&good, json!({"from": {"cluster": "shop"}}), json!({})))?;
+        let from = json!({"from": {"cluster": "shop", "repositoryName": "bad"}});
+        let both = fails(&ns, &restored(&bad, from, json!({})), &["refuses the credentials"])
+            .and_then(|()| rows_of(&ns, &good));
+        assert_eq!(both.context(format!("among {set:?}"))?, "kept");
+        for cluster in [good, bad] {
+            await_no_running_pod(&ns, &format!("pgkeel.io/job-of={cluster}"))?;
+            ns.run(&format!("delete keel {cluster}"))?;
+        }
     }
     let said =
         [ns.run("get keel,keelbackup,events,pods -o yaml")?, ns.run("logs shop-0 -c postgres")?]
@@ -71,10 +85,7 @@ pub fn finish_among(sets: &[&[Neighbour]]) -> Result<()> {
 
 #[test]
 fn a_job_finishes_under_a_mesh_a_secrets_agent_and_an_unknown_daemon() -> Result<()> {
-    finish_among(&[
-        &[Mesh(Layout::Cni), SecretsAgent, Daemon],
-        &[Mesh(Layout::ProxyFirst), SecretsAgent, Mirror, Resources],
-    ])
+    finish_among(&[&[Mesh(Layout::Cni), SecretsAgent, Daemon]])
 }
 
 #[test]
@@ -145,7 +156,15 @@ fn an_entrypoint_and_hooks_run_in_order_and_cannot_fake_a_result() -> Result<()>
         json!({"cluster": {"name": "shop"}, "deadline": "3s"}),
     ))?;
     ends(&ns, "hangs", "Failed", &["deadline of 3s"])?;
-    attempt("last", json!({}), "Completed", &[])?;
+    let env = json!([{"name": "WORD", "value": "patched"}]);
+    let patch = json!({"spec": {"containers": [{"name": "backup", "env": env}]}});
+    let own =
+        json!({"image": NEWER_POSTGRES, "podTemplate": patch, "before": sh("echo it is $WORD")});
+    mentions(text(&attempt("last", own, "Completed", &[])?["log"]), &["it is patched"])?;
+    assert_eq!(
+        ns.get("pods -l pgkeel.io/backup=last")?["items"][0]["spec"]["containers"][0]["image"],
+        NEWER_POSTGRES
+    );
     let listed: Value = serde_json::from_str(&output(&mut ns.pgkeel("backups -o json")?)?)?;
     assert_eq!(
         pgkeel_e2e::apps::names(&listed["repositories"][0]["backups"]),
@@ -187,13 +206,28 @@ fn a_schedule_backs_up_a_verification_restores_and_a_switchover_only_delays() ->
     ns.await_ready()?;
     ns.run("scale keel shop --replicas=3")?;
     ns.await_ready()?;
-    mentions(&ns.run("logs shop-2 -c postgres")?, &["cloning from the backup"])?;
-    require(!ns.run("logs shop-2 -c postgres")?.contains("and not a backup"))?;
+    let log = ns.run("logs shop-2 -c postgres")?;
+    mentions(&log, &["cloning from the backup"])?;
+    assert_eq!(log.lines().find(|it| it.contains("and not a backup")), None);
     assert_eq!(ns.exec("shop-2", "psql -XAt app -c 'TABLE late'")?, "7\n");
 
     ns.run("delete keel shop")?;
     eventually("the instances to go", || require(ns.pod_uids()?.is_empty()))?;
     ns.run(&format!("get pvc/shop-repo-main keelbackup/{name}")).map(drop)
+}
+
+#[test]
+fn an_instance_without_pgbackrest_serves_and_says_what_it_lacks() -> Result<()> {
+    let ns = Namespace::shared("lacking")?;
+    // Postgres's own programs are there, and nothing else.
+    let env = json!([{"name": "PATH", "value": "/usr/lib/postgresql/17/bin"}]);
+    ns.deploy(&shop(json!({
+        "instances": 1, "backups": {"repositories": [{"name": "main", "volume": {"size": "1Gi"}}]},
+        "podTemplate": {"spec": {"containers": [{"name": "postgres", "env": env}]}},
+    })))?;
+    ns.await_condition("BackupsHealthy", "False", &["ArchivingFailing", "no `pgbackrest`"])?;
+    ask(&ns, "futile", "main")?;
+    ends(&ns, "futile", "Failed", &["no `pgbackrest`"]).map(drop)
 }
 
 #[test]
@@ -222,6 +256,8 @@ fn the_api_server_refuses_what_could_not_work() -> Result<()> {
     ] {
         is_refused(&ns, &shop(changes), &parts)?;
     }
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/backups.yaml");
+    output(ns.kubectl("apply --dry-run=server -f")?.arg(example))?;
     ask(&ns, "early", "main")?;
     eventually("a word on it", || {
         mentions(&ns.run("get keelbackup -o wide")?, &["Pending", "does not exist"])

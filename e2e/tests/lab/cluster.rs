@@ -169,7 +169,7 @@ fn instances_find_each_other_over_ipv6() -> Result<()> {
 }
 
 #[test]
-fn of_two_operators_one_leads_and_the_other_takes_over() -> Result<()> {
+fn alone_of_two_operators_one_leads_and_the_other_takes_over() -> Result<()> {
     let ns = Namespace::exclusive("leader")?;
     let system = |words: &str| output(&mut kubectl(&format!("-n pgkeel-system {words}"))?);
     let sole_leader = || {

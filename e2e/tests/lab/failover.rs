@@ -23,7 +23,7 @@ fn reads_reach_only_standbys(ns: &Namespace, status: &Status) -> Result<()> {
 }
 
 #[test]
-fn the_primarys_node_is_cut_off_while_a_session_on_it_keeps_committing() -> Result<()> {
+fn alone_the_primarys_node_is_cut_off_while_a_session_on_it_keeps_committing() -> Result<()> {
     let mut ns = Namespace::exclusive("cut")?;
     ns.deploy(&shop(json!({})))?;
     ns.stop_operator()?;
@@ -80,7 +80,8 @@ fn the_primarys_pod_is_deleted_and_then_loses_its_volume() -> Result<()> {
 }
 
 #[test]
-fn without_the_api_server_clients_see_nothing_and_a_crashed_primary_serves_again() -> Result<()> {
+fn alone_without_the_api_server_clients_see_nothing_and_a_crashed_primary_serves_again()
+-> Result<()> {
     let mut ns = Namespace::exclusive("api")?;
     let before = ns.deploy(&shop(json!({})))?;
     let database = ns.read_write()?;
@@ -109,7 +110,7 @@ fn without_the_api_server_clients_see_nothing_and_a_crashed_primary_serves_again
 }
 
 #[test]
-fn with_two_of_three_gone_status_says_who_is_missing_and_force_works() -> Result<()> {
+fn alone_with_two_of_three_gone_status_says_who_is_missing_and_force_works() -> Result<()> {
     let mut ns = Namespace::exclusive("quorum")?;
     let before = ns.deploy(&shop(json!({})))?;
     let database = ns.read_write()?;

@@ -7,9 +7,11 @@ mod cluster;
 mod controls;
 mod failover;
 mod meshes;
+mod outages;
 mod owners;
 mod restores;
 mod sidecars;
+mod soak;
 mod updates;
 mod webhook;
 

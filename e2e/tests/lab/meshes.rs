@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{await_failover, survives};
 
-fn lives_in_a_mesh(layout: Layout, order: Order) -> Result<()> {
+pub fn lives_in_a_mesh(layout: Layout, order: Order) -> Result<()> {
     let mut ns = Namespace::exclusive("mesh")?;
     ns.invite(&[Mesh(layout), SecretsAgent], order)?;
     let status = ns.deploy(&shop(json!({})))?;
@@ -57,23 +57,8 @@ fn lives_in_a_mesh(layout: Layout, order: Order) -> Result<()> {
 }
 
 #[test]
-fn classic() -> Result<()> {
+fn alone_classic() -> Result<()> {
     lives_in_a_mesh(Layout::Classic, Order::After)
-}
-
-#[test]
-fn proxy_first() -> Result<()> {
-    lives_in_a_mesh(Layout::ProxyFirst, Order::Before)
-}
-
-#[test]
-fn cni() -> Result<()> {
-    lives_in_a_mesh(Layout::Cni, Order::After)
-}
-
-#[test]
-fn native() -> Result<()> {
-    lives_in_a_mesh(Layout::Native, Order::Before)
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::backups::{ask, ends};
 const ROWS: &str = "SELECT string_agg(what, ' ' ORDER BY at) FROM notes";
 
 /// Adds a row, and returns a moment just after it, as Postgres writes one.
-fn note(database: &Database, what: &str) -> Result<String> {
+pub fn note(database: &Database, what: &str) -> Result<String> {
     let insert = format!(
         "CREATE TABLE IF NOT EXISTS notes (what text PRIMARY KEY, at timestamptz DEFAULT now()); \
          INSERT INTO notes VALUES ('{what}') ON CONFLICT DO NOTHING"
@@ -22,21 +22,21 @@ fn note(database: &Database, what: &str) -> Result<String> {
     database.value("SELECT now()")
 }
 
-fn restored(name: &str, restore: Value, changes: Value) -> Value {
+pub fn restored(name: &str, restore: Value, changes: Value) -> Value {
     let mut cluster = shop(with(json!({"instances": 1, "restore": restore}), changes));
     cluster["metadata"]["name"] = name.into();
     cluster
 }
 
 /// With the cluster's own declared password.
-fn rows_of(ns: &Namespace, cluster: &str) -> Result<String> {
+pub fn rows_of(ns: &Namespace, cluster: &str) -> Result<String> {
     ns.await_condition_of(&format!("keel {cluster}"), "Ready", "True", &[])?;
     eventually("the rows", || {
         ns.database(&format!("{cluster}-rw"), &format!("{cluster}-app"))?.value(ROWS)
     })
 }
 
-fn fails(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
+pub fn fails(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
     ns.apply(cluster)?;
     let resource = format!("keel {}", text(&cluster["metadata"]["name"]));
     ns.await_condition_of(&resource, "Ready", "False", &[&["RestoreFailed"], parts].concat())
@@ -159,9 +159,12 @@ fn an_outage_of_the_repository_loses_nothing_even_with_the_primary_and_its_volum
         json!({"from": {"cluster": "shop"}, "time": moments[2]}),
         json!({}),
     ))?;
-    eventually("the restore to wait", || {
-        require(ns.get("keel new")?["status"]["restore"]["message"] == "It is under way.")
-    })?;
+    ns.await_condition_of(
+        "keel new",
+        "Ready",
+        "False",
+        &["Waiting for the repository", "unable to connect"],
+    )?;
     s3.start()?;
     assert_eq!(rows_of(&ns, "new")?, "before one two three");
     eventually("every instance to let its WAL go", || {

@@ -42,7 +42,7 @@ fn control(name: &str) -> Value {
     pod
 }
 
-fn connects(layout: Layout) -> Result<Namespace> {
+pub fn connects(layout: Layout) -> Result<Namespace> {
     let mut ns = Namespace::shared("sidecars")?;
     ns.invite(&[Mesh(layout)], Order::After)?;
     ns.apply(&shop(json!({"instances": 1})))?;
@@ -106,16 +106,6 @@ fn connects(layout: Layout) -> Result<Namespace> {
 #[test]
 fn classic() -> Result<()> {
     connects(Layout::Classic)?.await_event("InitContainerCutOff", &["migrate", "strict mTLS"])
-}
-
-#[test]
-fn proxy_first() -> Result<()> {
-    connects(Layout::ProxyFirst).map(drop)
-}
-
-#[test]
-fn cni() -> Result<()> {
-    connects(Layout::Cni)?.await_event("InitContainerCutOff", &["migrate", "captures its traffic"])
 }
 
 #[test]

@@ -46,7 +46,7 @@ fn run_operator_from(ns: &mut Namespace, image: &str) -> Result<()> {
 }
 
 #[test]
-fn rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> Result<()> {
+fn alone_rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> Result<()> {
     let mut ns = Namespace::exclusive("drift")?;
     ns.invite(&[Mirror, Resources, Daemon], Order::After)?;
     let first = ns.deploy(&shop(json!({})))?;
@@ -200,7 +200,7 @@ fn a_bad_image_stops_at_the_first_standby_and_windows_hold_a_good_one() -> Resul
 }
 
 #[test]
-fn draining_each_node_in_turn_finishes_and_loses_nothing() -> Result<()> {
+fn alone_draining_each_node_in_turn_finishes_and_loses_nothing() -> Result<()> {
     let mut ns = Namespace::exclusive("drain")?;
     let mut single = shop(json!({"instances": 1}));
     single["metadata"]["name"] = "single".into();

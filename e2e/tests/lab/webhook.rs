@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::is_refused;
 
 #[test]
-fn while_it_is_down_a_pod_is_refused_and_one_that_got_past_it_is_replaced() -> Result<()> {
+fn alone_while_it_is_down_a_pod_is_refused_and_one_that_got_past_it_is_replaced() -> Result<()> {
     let mut ns = Namespace::exclusive("outage")?;
     let other = ns.beside("other")?;
     ns.apply(&shop(json!({"instances": 1})))?;

@@ -51,7 +51,7 @@ fn start_and_memory(ns: &Namespace) -> Result<()> {
 }
 
 /// From the request to create a pod until its application runs.
-fn start(ns: &Namespace, name: &str) -> Result<f64> {
+pub fn start(ns: &Namespace, name: &str) -> Result<f64> {
     let mut pod = bare_pod(name);
     pod["spec"]["containers"][0]["command"][2] = format!("date +%s.%N; {IDLE}").into();
     // So that it falls anywhere in the kubelet's cycle.

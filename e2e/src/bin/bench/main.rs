@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: the figures in `docs/performance.md`.
 
+mod backup;
 mod failover;
 mod inject;
 
@@ -13,6 +14,7 @@ fn main() -> Result<()> {
         "failover" => failover::on_this_machine(),
         "failover-lab" => failover::on_the_lab(),
         "inject-lab" => inject::on_the_lab(),
+        "backup-lab" => backup::on_the_lab(),
         other => bail!("there is no benchmark {other:?}"),
     }
 }
