@@ -14,9 +14,9 @@ use crate::restores::{note, restored, rows_of};
 const MIB: i64 = 1 << 20;
 const DIGEST: &str = "SELECT md5(string_agg(md5(it), '' ORDER BY n)) FROM noise";
 
-/// Waits twice, since pgBackRest's own retries take longer than one wait.
+/// Waits several times, since pgBackRest's own retries take minutes.
 pub fn at_length<T>(wait: impl Fn() -> Result<T>) -> Result<T> {
-    wait().or_else(|_| wait())
+    (1..5).find_map(|_| wait().ok()).map_or_else(wait, Ok)
 }
 
 /// A cluster whose repository is behind a relay.
