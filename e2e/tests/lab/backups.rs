@@ -159,7 +159,7 @@ fn an_entrypoint_and_hooks_run_in_order_and_cannot_fake_a_result() -> Result<()>
     let env = json!([{"name": "WORD", "value": "patched"}]);
     let patch = json!({"spec": {"containers": [{"name": "backup", "env": env}]}});
     let own =
-        json!({"image": NEWER_POSTGRES, "podTemplate": patch, "before": sh("echo it is $WORD")});
+        json!({"image": NEWER_POSTGRES, "podTemplate": patch, "after": sh("echo it is $WORD")});
     mentions(text(&attempt("last", own, "Completed", &[])?["log"]), &["it is patched"])?;
     assert_eq!(
         ns.get("pods -l pgkeel.io/backup=last")?["items"][0]["spec"]["containers"][0]["image"],
