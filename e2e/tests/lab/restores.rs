@@ -207,7 +207,10 @@ fn applications_find_a_cluster_that_is_restored_under_its_old_name() -> Result<(
         eventually("the instance to go", || require(ns.pod_uids()?.is_empty()))
     };
     delete()?;
-    let status = ns.deploy(&again(&quiet)).and_then(|_| ns.get("keel shop"))?["status"].take();
+    // It runs on the old data, and so makes its repository its own.
+    let mut interim = again(&quiet);
+    interim["spec"]["backups"]["repositories"][0]["name"] = "interim".into();
+    let status = ns.deploy(&interim).and_then(|_| ns.get("keel shop"))?["status"].take();
     ensure!(status["restore"]["skipped"] == true, "{status}");
     delete()?;
     ns.run("delete pvc data-shop-0")?;

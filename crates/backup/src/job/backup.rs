@@ -7,6 +7,9 @@ use super::{Done, Order, Task, tell_progress};
 use crate::catalog::{NAME_TAG, UID_TAG};
 use crate::{Failure, PgBackRest, Reach, agents, version};
 
+/// pgBackRest's code for a server that is not as its control file says.
+const MISMATCH: i32 = 58;
+
 pub async fn back_up(task: &Task, bundle: &Bundle, order: &Order) -> Result<Done, Failure> {
     let found = bundle.repository(&order.repository).zip(bundle.agents([&order.primary]));
     let (repository, primary) =
@@ -55,7 +58,11 @@ pub async fn back_up(task: &Task, bundle: &Bundle, order: &Order) -> Result<Done
         format!("--annotation={NAME_TAG}={}", order.name),
         format!("--annotation={UID_TAG}={}", order.uid),
     ];
-    let copied = pgbackrest.run_long(&arguments, tell_progress).await;
+    let mut copied = pgbackrest.run_long(&arguments, tell_progress).await;
+    // A new primary's control file has the old timeline until a checkpoint, which that try has made.
+    if matches!(copied, Err(Failure { code: Some(MISMATCH), .. })) {
+        copied = pgbackrest.run_long(&arguments, tell_progress).await;
+    }
 
     // The operator believes the primary's list, and not us.
     agents::poke(&primary).await.ok();

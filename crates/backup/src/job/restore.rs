@@ -23,6 +23,8 @@ use crate::{Failure, PgBackRest, Reach, agents, own_command};
 /// Where finished data waits, below the mount point, for the cluster's first instance.
 pub const RESTORED_DIR: &str = "restored";
 const LONGEST_FUTILE_ATTEMPT: Duration = Duration::from_secs(600);
+/// pgBackRest waits several times this before it gives a cause.
+const REACH_PATIENCE: Duration = Duration::from_secs(3);
 const WORK_DIR: &str = "restoring";
 
 struct Restorer<'a> {
@@ -94,7 +96,11 @@ pub async fn verify(task: &Task, bundle: &Bundle, repository: &str) -> Result<Do
 /// Even a refusal shows that there is a network.
 pub async fn is_source_within_reach(task: &Task, bundle: &Bundle) -> bool {
     let Some(source) = &bundle.settings.restore else { return true };
-    let ask = async { Restorer::new(task, bundle, &source.repository)?.pgbackrest.list().await };
+    let ask = async {
+        let mut pgbackrest = Restorer::new(task, bundle, &source.repository)?.pgbackrest;
+        pgbackrest.patience = REACH_PATIENCE;
+        pgbackrest.list().await
+    };
     let passing = ask.await.err().filter(|failure| !failure.is_lasting);
     passing.inspect(|failure| tracing::warn!("waiting for the repository: {failure}")).is_none()
 }
