@@ -3,9 +3,11 @@
 pub mod apps;
 mod database;
 mod dev;
+pub mod emulators;
 pub mod lab;
 mod ledger;
 mod raw;
+pub mod relay;
 pub mod s3;
 
 use std::io::Write;

@@ -48,7 +48,7 @@ pub fn suite() -> Result<()> {
         }
         Ok(())
     })?;
-    let mut tests = crate::end_to_end("local", &["--ignored", "--nocapture", "suites::"])?;
+    let mut tests = crate::end_to_end("local", 1, &["--ignored", "--nocapture", "suites::"])?;
     run(tests.env("PGKEEL_SUITES", suites))
 }
 

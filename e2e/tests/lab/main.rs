@@ -7,10 +7,12 @@ mod cluster;
 mod controls;
 mod failover;
 mod meshes;
+mod outages;
 mod owners;
 mod restores;
 mod sessions;
 mod sidecars;
+mod soak;
 mod updates;
 mod webhook;
 

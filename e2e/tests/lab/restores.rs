@@ -13,7 +13,7 @@ use crate::backups::{ask, ends};
 const ROWS: &str = "SELECT string_agg(what, ' ' ORDER BY at) FROM notes";
 
 /// Adds a row, and returns a moment just after it, as Postgres writes one.
-fn note(database: &Database, what: &str) -> Result<String> {
+pub fn note(database: &Database, what: &str) -> Result<String> {
     let insert = format!(
         "CREATE TABLE IF NOT EXISTS notes (what text PRIMARY KEY, at timestamptz DEFAULT now()); \
          INSERT INTO notes VALUES ('{what}') ON CONFLICT DO NOTHING"
@@ -22,21 +22,21 @@ fn note(database: &Database, what: &str) -> Result<String> {
     database.value("SELECT now()")
 }
 
-fn restored(name: &str, restore: Value, changes: Value) -> Value {
+pub fn restored(name: &str, restore: Value, changes: Value) -> Value {
     let mut cluster = shop(with(json!({"instances": 1, "restore": restore}), changes));
     cluster["metadata"]["name"] = name.into();
     cluster
 }
 
 /// With the cluster's own declared password.
-fn rows_of(ns: &Namespace, cluster: &str) -> Result<String> {
+pub fn rows_of(ns: &Namespace, cluster: &str) -> Result<String> {
     ns.await_condition_of(&format!("keel {cluster}"), "Ready", "True", &[])?;
     eventually("the rows", || {
         ns.database(&format!("{cluster}-rw"), &format!("{cluster}-app"))?.value(ROWS)
     })
 }
 
-fn fails(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
+pub fn fails(ns: &Namespace, cluster: &Value, parts: &[&str]) -> Result<()> {
     ns.apply(cluster)?;
     let resource = format!("keel {}", text(&cluster["metadata"]["name"]));
     ns.await_condition_of(&resource, "Ready", "False", &[&["RestoreFailed"], parts].concat())
@@ -159,9 +159,12 @@ fn an_outage_of_the_repository_loses_nothing_even_with_the_primary_and_its_volum
         json!({"from": {"cluster": "shop"}, "time": moments[2]}),
         json!({}),
     ))?;
-    eventually("the restore to wait", || {
-        require(ns.get("keel new")?["status"]["restore"]["message"] == "It is under way.")
-    })?;
+    ns.await_condition_of(
+        "keel new",
+        "Ready",
+        "False",
+        &["Waiting for the repository", "unable to connect"],
+    )?;
     s3.start()?;
     assert_eq!(rows_of(&ns, "new")?, "before one two three");
     eventually("every instance to let its WAL go", || {
@@ -176,7 +179,7 @@ fn an_outage_of_the_repository_loses_nothing_even_with_the_primary_and_its_volum
 }
 
 #[test]
-fn applications_find_a_cluster_that_is_restored_under_its_old_name() -> Result<()> {
+fn soak_applications_find_a_cluster_that_is_restored_under_its_old_name() -> Result<()> {
     let ns = Namespace::shared("same-name")?;
     let backups = |name: &str| json!({"backups": {"repositories": [{"name": name, "volume": {"size": "1Gi"}}], "archiveTimeout": "1s"}});
     ns.apply(&access("web", json!({})))?;
@@ -204,7 +207,10 @@ fn applications_find_a_cluster_that_is_restored_under_its_old_name() -> Result<(
         eventually("the instance to go", || require(ns.pod_uids()?.is_empty()))
     };
     delete()?;
-    let status = ns.deploy(&again(&quiet)).and_then(|_| ns.get("keel shop"))?["status"].take();
+    // It runs on the old data, and so makes its repository its own.
+    let mut interim = again(&quiet);
+    interim["spec"]["backups"]["repositories"][0]["name"] = "interim".into();
+    let status = ns.deploy(&interim).and_then(|_| ns.get("keel shop"))?["status"].take();
     ensure!(status["restore"]["skipped"] == true, "{status}");
     delete()?;
     ns.run("delete pvc data-shop-0")?;

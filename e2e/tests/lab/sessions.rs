@@ -18,7 +18,7 @@ const WRITER: &str = "{ echo \"SET app.via = 'sidecar'; PREPARE add AS INSERT IN
     n=0; until [ -e /tmp/stop ]; do echo 'EXECUTE add;'; n=$((n + 1)); sleep 0.1; done; echo $n >/tmp/sent; }";
 
 #[test]
-fn sessions_live_through_an_update_and_a_drain() -> Result<()> {
+fn alone_sessions_live_through_an_update_and_a_drain() -> Result<()> {
     let mut ns = Namespace::exclusive("sessions")?;
     ns.invite(&[Mesh(Layout::Cni)], Order::After)?;
     // The clients keep to one node, and the instances to the others.

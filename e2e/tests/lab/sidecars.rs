@@ -42,7 +42,7 @@ fn control(name: &str) -> Value {
     pod
 }
 
-fn connects(layout: Layout) -> Result<Namespace> {
+pub fn connects(layout: Layout) -> Result<Namespace> {
     let mut ns = Namespace::shared("sidecars")?;
     ns.invite(&[Mesh(layout)], Order::After)?;
     ns.apply(&shop(json!({"instances": 1})))?;
@@ -109,17 +109,7 @@ fn classic() -> Result<()> {
 }
 
 #[test]
-fn proxy_first() -> Result<()> {
-    connects(Layout::ProxyFirst).map(drop)
-}
-
-#[test]
-fn cni() -> Result<()> {
-    connects(Layout::Cni)?.await_event("InitContainerCutOff", &["migrate", "captures its traffic"])
-}
-
-#[test]
-fn native() -> Result<()> {
+fn soak_native() -> Result<()> {
     let ns = connects(Layout::Native)?;
     require(!ns.run("get events")?.contains("InitContainerCutOff"))
 }

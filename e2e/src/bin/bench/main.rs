@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: the figures in `docs/performance.md`.
 
+mod backup;
 mod failover;
 mod inject;
 mod proxy;
@@ -15,6 +16,7 @@ fn main() -> Result<()> {
         "failover-lab" => failover::on_the_lab(),
         "inject-lab" => inject::on_the_lab(),
         "proxy" => proxy::on_this_machine(),
+        "backup-lab" => backup::on_the_lab(),
         other => bail!("there is no benchmark {other:?}"),
     }
 }
