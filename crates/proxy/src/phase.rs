@@ -10,6 +10,8 @@ use crate::routes::Routes;
 
 /// How many quiet sessions move at once. More would only slow down the busy ones.
 const TURNS: usize = 3;
+/// How many are restored at once when their clients wait.
+const PLACES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Phase {
@@ -27,6 +29,7 @@ pub struct Conductor {
     phase: watch::Sender<Phase>,
     is_stopped: watch::Sender<bool>,
     turns: Semaphore,
+    places: Semaphore,
     /// Whoever has a turn, or waits for one, holds a receiver.
     queue: watch::Sender<()>,
 }
@@ -34,7 +37,13 @@ pub struct Conductor {
 impl Default for Conductor {
     fn default() -> Self {
         let (phase, is_stopped, queue) = Default::default();
-        Self { phase, is_stopped, queue, turns: Semaphore::new(TURNS) }
+        Self {
+            phase,
+            is_stopped,
+            queue,
+            turns: Semaphore::new(TURNS),
+            places: Semaphore::new(PLACES),
+        }
     }
 }
 
@@ -62,6 +71,10 @@ impl Conductor {
     /// The turn lasts until the result is dropped.
     pub async fn turn(&self) -> impl Sized {
         (self.queue.subscribe(), self.turns.acquire().await)
+    }
+
+    pub async fn place(&self) -> impl Sized {
+        self.places.acquire().await
     }
 
     /// The last phase: no other follows it.

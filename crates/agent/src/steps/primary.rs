@@ -16,6 +16,7 @@ const CHECKPOINT_LIMIT: Duration = Duration::from_secs(20);
 /// After SIGTERM the pod may lose its network within seconds. The checkpoint and the sessions each
 /// get this long.
 const LEAVING_LIMIT: Duration = Duration::from_secs(1);
+const NEWS_TAKES: Duration = Duration::from_millis(50);
 const COUNT_EVERY: Duration = Duration::from_millis(3);
 
 pub fn gated(claim: Id, rule: &SyncRule) -> Postgres {
@@ -79,14 +80,14 @@ pub async fn drain(instance: &Arc<Instance>) -> Result<()> {
 async fn await_parking(instance: &Instance) {
     let count = async || -> Result<()> {
         let session = instance.session().await?;
-        loop {
-            // The first wait lets a session that began before its proxy heard of this show itself.
-            sleep(COUNT_EVERY).await;
-            match session.count_proxied().await? {
-                0 => return Ok(()),
-                left => sleep(COUNT_EVERY * left / 50).await,
-            }
+        // A proxy may be opening its first session, and not have heard yet.
+        if session.count_proxied().await? == 0 {
+            sleep(NEWS_TAKES).await;
         }
+        while let left @ 1.. = session.count_proxied().await? {
+            sleep(COUNT_EVERY * (1 + left / 20)).await;
+        }
+        Ok(())
     };
     // Every slot may be taken until the first session has been parked.
     while count().await.is_err() {

@@ -194,7 +194,8 @@ impl<W: FnMut(u32)> Scanner<'_, W> {
     }
 
     pub fn setting(&mut self, name: &[u8]) {
-        match name.eq_ignore_ascii_case(b"seed") {
+        // The last two change how statements are parsed, and Postgres does not report them.
+        match Token::Word(name).is_any(&["seed", "transform_null_equals", "array_nulls"]) {
             true => self.effects.hide(Reason::HiddenState),
             false => self.effects.name(name),
         }

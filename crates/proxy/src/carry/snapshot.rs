@@ -170,7 +170,6 @@ impl Statement {
     fn check(&self, trail: &Trail) -> Result<(), Trouble> {
         let mut tokens =
             Lexer { rest: &self.sql, quoting: trail.quoting }.filter(|it| *it != Token::Sign(b';'));
-        let may_vary = |it| matches!(it, Token::Text(text, _) if text.iter().any(|it| matches!(it, b'0'..=b'9' | b'\\')));
         match tokens.next() {
             // Describing one whose cursor is closed crashes Postgres.
             Some(command) if command.is("fetch") => {
@@ -183,6 +182,17 @@ impl Statement {
             _ => Ok(()),
         }
     }
+}
+
+/// A literal that could be a date, a time or an interval, or that has an escape.
+fn may_vary(token: Token) -> bool {
+    let Token::Text(text, _) = token else { return false };
+    text.contains(&b'\\')
+        || matches!(text, [b'-', b'0'..=b'9', ..])
+        || text
+            .windows(3)
+            .any(|it| matches!(it, [b'0'..=b'9', b'-' | b'/' | b'.' | b':', b'0'..=b'9']))
+        || text.windows(4).any(|it| it.iter().all(u8::is_ascii_digit))
 }
 
 /// Runs the batch, and then finds the shapes of `statements`, up to the first that fails.

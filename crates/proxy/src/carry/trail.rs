@@ -204,6 +204,12 @@ impl Trail {
         match (fields.text().unwrap_or_default(), fields.text()) {
             (b"standard_conforming_strings", Some(b"on")) => self.quoting = Quoting::Plain,
             (b"standard_conforming_strings", _) => self.quoting = Quoting::Backslashes,
+            // The names that were gathered are in the old encoding.
+            (b"client_encoding", _)
+                if is_change && !self.effects.names.iter().all(|it| it.is_ascii()) =>
+            {
+                return self.effects.hide(Reason::Unreadable);
+            }
             (b"TimeZone" | b"DateStyle" | b"IntervalStyle", _) => {}
             _ => return,
         }

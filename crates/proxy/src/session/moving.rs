@@ -17,6 +17,7 @@ pub const FIRST_ASK: Duration = Duration::from_millis(100);
 const RAREST_ASK: Duration = Duration::from_secs(30);
 const ASK_LIMIT: Duration = Duration::from_secs(10);
 const RESTORE_LIMIT: Duration = Duration::from_secs(30);
+const QUEUE_LIMIT: Duration = Duration::from_secs(5);
 /// How many servers in a row may fail while a session is being restored.
 const ATTEMPTS: u32 = 3;
 /// Sessions that have something to say get the new server to themselves for this long.
@@ -29,6 +30,7 @@ pub struct Departure {
     at: Instant,
     /// The old server was asked at the very end.
     is_planned: bool,
+    was_busy: bool,
 }
 
 impl Session<'_> {
@@ -58,6 +60,7 @@ impl Session<'_> {
         server: &mut Server,
         since: Instant,
     ) -> Result<Option<Departure>, End> {
+        let was_busy = !self.is_quiet();
         let asked = match self.obstacle() {
             Some(reason) => Err(Trouble::Uncarriable(reason)),
             None if self.trail.is_used || self.snapshot.is_err() => {
@@ -71,6 +74,7 @@ impl Session<'_> {
                 from: server.tenure.clone(),
                 at: Instant::now(),
                 is_planned: true,
+                was_busy,
             })),
             Err(Trouble::Broken) => Ok(None),
             Err(Trouble::Refused(why)) => Err(End::Closed(Reason::Unreadable, why)),
@@ -141,7 +145,14 @@ impl Session<'_> {
             _ if !self.is_idle() => Reason::Interrupted,
             Some(reason) => reason,
             None if self.trail.effects.is_stateful => Reason::Unasked,
-            None => return Ok(Departure { from, at: Instant::now(), is_planned: false }),
+            None => {
+                return Ok(Departure {
+                    from,
+                    at: Instant::now(),
+                    is_planned: false,
+                    was_busy: false,
+                });
+            }
         };
         Err(reason.into())
     }
@@ -168,6 +179,12 @@ impl Session<'_> {
 
         // A cancel from before the request was not meant for it.
         self.owes_cancel |= self.line.bell.silence() && has_request;
+        // Hundreds of logins at once would keep the busiest sessions waiting longest.
+        let _place = match departure.was_busy {
+            true => None,
+            false => timeout(QUEUE_LIMIT, proxy.conductor.place()).await.ok(),
+        };
+
         for _ in 0..ATTEMPTS {
             let (mut server, greeting) = tokio::select! {
                 opened = upstream::connect(proxy, self.login) => {

@@ -16,7 +16,7 @@ use crate::reason::Reason;
 use crate::upstream::Server;
 
 /// A session that has been idle so long is parked before the busy ones are.
-const QUIET: Duration = Duration::from_millis(250);
+const QUIET: Duration = Duration::from_millis(50);
 const GATHER: Duration = Duration::from_millis(1);
 /// A mesh cuts a connection that carries no bytes. TCP's own keepalives do not count.
 const STIR_EVERY: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
@@ -45,10 +45,11 @@ impl Session<'_> {
                 Phase::Thinning(_) | Phase::Draining(_) if !server.tenure.is_primary() => {
                     Phase::Serving
                 }
+                // The primary may have counted its sessions before this one was there.
+                Phase::Thinning(since) if !self.trail.is_used => Phase::Draining(since),
                 phase => phase,
             };
-            let is_quiet = self.is_idle() && self.active_at.elapsed() >= QUIET;
-            if matches!(phase, Phase::Thinning(_)) && is_quiet && turn.is_none() {
+            if matches!(phase, Phase::Thinning(_)) && self.is_quiet() && turn.is_none() {
                 turn = Some(Box::pin(conductor.turn()));
             }
             let ask_at =
@@ -111,6 +112,10 @@ impl Session<'_> {
                 (Halt::End(end), _) => return Err(end),
             }
         }
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.is_idle() && self.active_at.elapsed() >= QUIET
     }
 
     fn stir(&mut self, server: &mut Server) {
