@@ -45,16 +45,17 @@ fn alone_sessions_live_through_an_update_and_a_drain() -> Result<()> {
     // The mesh cuts whatever is idle for four seconds. A temporary table shows that nothing reconnected.
     let idle = "-c 'CREATE TEMP TABLE t AS SELECT 7' -c '\\! sleep 9' -c 'TABLE t'";
     let uri = format!(
-        "postgresql://app:{}@shop-gateway/app?sslmode=require",
+        "postgresql://app:{}@shop-gateway:5432/app?sslmode=require",
         String::from_utf8_lossy(gateway.config.get_password().unwrap_or_default())
     );
-    let both = format!("{PSQL} \"$DATABASE_URL\" {idle} & {PSQL} '{uri}' {idle}; wait");
+    let both = format!("{PSQL} \"$DATABASE_URL\" {idle} 2>&1 & {PSQL} '{uri}' {idle} 2>&1; wait");
     assert_eq!(ns.in_app(&pod, &both)?, "7\n7");
-    // The Service picks a replica afresh for each cancel.
+    // The Service picks a replica afresh for each cancel, which comes after a longer silence than that.
     let cancel = format!(
-        "for n in 1 2 3 4 5 6; do timeout -s INT 4 {PSQL} '{uri}' -c 'SELECT pg_sleep(99)' 2>&1 & done; wait"
+        "for n in 1 2 3 4 5 6; do timeout -s INT 6 {PSQL} '{uri}' -c 'SELECT pg_sleep(99)' 2>&1 & done; wait"
     );
-    assert_eq!(ns.in_app(&pod, &cancel)?.matches("due to user request").count(), 6);
+    let said = ns.in_app(&pod, &cancel)?;
+    assert_eq!(said.matches("due to user request").count(), 6, "{said}");
 
     let ledger = Ledger::patient(&gateway, Duration::from_secs(120))?;
     let detach = |name: &str, variable: &str| {

@@ -122,7 +122,9 @@ impl Session<'_> {
         server.wire.stir();
         // Go's TLS closes after 16 key updates in a row, so a client needs a real message. While
         // pgjdbc waits for notifications, a notice is the only kind that it takes.
-        if self.client.is_meshed() && self.client.is_flushed() && self.is_idle() {
+        // A long statement is as silent as an idle session.
+        let has_gap = self.answers.is_between_messages() && !self.login.is_replication;
+        if self.client.is_meshed() && self.client.is_flushed() && has_gap {
             self.client.send(&match self.trail.effects.listens {
                 true => encode(b'N', b"SDEBUG\0VDEBUG\0C00000\0Mkeepalive\0\0"),
                 false => encode(b'S', b"integer_datetimes\0on\0"),
