@@ -6,6 +6,7 @@ mod dev;
 pub mod emulators;
 pub mod lab;
 mod ledger;
+pub mod patroni;
 mod raw;
 pub mod relay;
 pub mod s3;

@@ -59,14 +59,25 @@ pub fn pgbouncer() -> Result<PathBuf> {
     Ok(program)
 }
 
+/// On the system's own Python, which a user other than root can run.
+pub fn patroni() -> Result<PathBuf> {
+    const PINS: &str = "patroni.txt";
+    let dir = installed("patroni", &[PINS], |dir| environment_of("/usr/bin/python3", dir, PINS))?;
+    Ok(dir.join("bin/patroni"))
+}
+
 fn python() -> Result<PathBuf> {
     const PINS: &str = "requirements.txt";
     installed("python-drivers", &[PINS], |dir| virtual_environment(dir, PINS))
 }
 
 fn virtual_environment(dir: &Path, pins: &str) -> Result<()> {
-    debian("python3-venv", succeeds(command("python3", "-c").arg("import ensurepip")))?;
-    run(command("python3", "-m venv").arg(dir))?;
+    environment_of("python3", dir, pins)
+}
+
+fn environment_of(python: &str, dir: &Path, pins: &str) -> Result<()> {
+    debian("python3-venv", succeeds(command(python, "-c").arg("import ensurepip")))?;
+    run(command(python, "-m venv").arg(dir))?;
     let mut pip = command(dir.join("bin/pip"), "install --quiet --disable-pip-version-check -r");
     run(pip.arg(source(pins)))
 }

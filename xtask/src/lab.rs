@@ -45,6 +45,7 @@ pub fn install() -> Result<()> {
     if !postgres_root().join("usr/bin/pgbackrest").exists() {
         run(command(root().join("lab/postgres-root"), "").arg(postgres_root()))?;
     }
+    crate::drivers::patroni()?;
     tools::minio().map(drop)
 }
 
@@ -109,6 +110,19 @@ impl Lab {
         Ok(lab)
     }
 
+    /// Adds an image in which Postgres 18 is the newest. It stays at its own path, to find its libraries.
+    pub fn load_postgres_18(&self) -> Result<()> {
+        let (programs, dir) = (tools::postgres_major(18)?, target().join("layers/postgres-18"));
+        let prefix = programs.parent().context("Postgres 18 has no folder")?;
+        fs::remove_dir_all(&dir).ok();
+        fs::create_dir_all(dir.join("usr/lib/postgresql"))?;
+        run(command("cp", "--archive --parents").arg(prefix).arg(&dir))?;
+        if !dir.join("usr/lib/postgresql/18").exists() {
+            std::os::unix::fs::symlink(prefix, dir.join("usr/lib/postgresql/18"))?;
+        }
+        run(kubelab("image kubelab.invalid/postgres:18").arg(postgres_root()).arg(dir))
+    }
+
     /// Runs `inner` inside the lab's network, where KUBECONFIG names the lab and nothing else.
     pub fn run(&self, inner: &Command) -> Result<()> {
         let mut outer = kubelab("run");
@@ -116,7 +130,11 @@ impl Lab {
             .arg(inner.get_program())
             .args(inner.get_args())
             .env("KUBELAB", root().join("lab/kubelab"))
-            .env("PGKEEL_MINIO", tools::minio()?);
+            .env("PGKEEL_MINIO", tools::minio()?)
+            .env("PGKEEL_PATRONI", crate::drivers::patroni()?);
+        for major in [14, 17] {
+            outer.env(format!("PGKEEL_PG_BIN_{major}"), tools::postgres_major(major)?);
+        }
         for (name, value) in inner.get_envs() {
             match value {
                 Some(value) => outer.env(name, value),

@@ -160,7 +160,9 @@ fn soak(name: &str) -> Result<()> {
             }
         };
     }
-    Lab::open()?.run(&tests)
+    let lab = Lab::open()?;
+    lab.load_postgres_18()?;
+    lab.run(&tests)
 }
 
 fn end_to_end(suite: &str, threads: u8, filter: &[&str]) -> Result<std::process::Command> {

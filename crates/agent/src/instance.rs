@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use pgkeel_bundle::Bundle;
 use pgkeel_election::{
-    Address, ArchiveNotes, Data, Lsn, Name, Notes, Position, Postgres, Primary, Record, Route,
+    Address, ArchiveNotes, Data, Disk, Lsn, Name, Notes, Position, Postgres, Primary, Record,
+    Route, Space,
 };
 use pgkeel_postgres::config::{Intent, Parameters};
 use pgkeel_postgres::postmaster::Postmaster;
@@ -27,6 +28,7 @@ pub struct Instance {
     pub name: Name,
     pub bundle_file: PathBuf,
     pub run: PathBuf,
+    pub memory: Option<u64>,
     pub store: Store,
     pub volume: Volume,
     pub clock: Clock,
@@ -63,6 +65,9 @@ pub struct State {
     pub saved: Option<Record>,
     pub primary_heard_at: Duration,
 
+    /// Of the data's volume, and then of the WAL's if there is one.
+    pub space: Vec<Space>,
+    pub disk: Option<Disk>,
     pub data: Data,
     pub wal_end: Option<Position>,
     pub intent: Intent,
@@ -107,6 +112,10 @@ impl State {
         if let Postgres::Primary(primary) = &mut self.postgres { Some(primary) } else { None }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.disk == Some(Disk::Full)
+    }
+
     pub fn epoch(&self) -> Option<u64> {
         self.known.as_ref().map(|record| record.epoch)
     }
@@ -126,7 +135,8 @@ impl Instance {
         let bundle = Bundle::read(&options.bundle)?;
         let programs = Programs::find(options.pg_bin.as_deref());
         let major = programs.as_ref().map(|it| it.major).map_err(|cause| format!("{cause:#}"));
-        let volume = Volume::open(&options.volume, &bundle.settings.cluster, major)?;
+        let volume = Volume::open(&options.volume, &bundle.settings.cluster, major)?
+            .with_wal(options.wal_volume);
         let runner = match programs {
             Ok(programs) => Ok(Runner::new(programs, &options.volume)?),
             Err(cause) => Err(format!("{cause:#}")),
@@ -149,6 +159,8 @@ impl Instance {
             known: None,
             saved: volume.record()?,
             primary_heard_at: Duration::ZERO,
+            space: Vec::new(),
+            disk: None,
             data: volume.inspect()?,
             wal_end: None,
             intent: Intent::default(),
@@ -168,6 +180,7 @@ impl Instance {
             name: options.name,
             bundle_file: options.bundle,
             run: options.run,
+            memory: options.memory,
             store: options.store,
             volume,
             clock: Clock::start(),
@@ -179,6 +192,7 @@ impl Instance {
             runner,
             state: watch::Sender::new(state),
         };
+        instance.note_space(instance.volume.roots().filter_map(crate::room::measure).collect());
         instance.adopt(instance.bundle()).await;
         Ok(instance)
     }

@@ -14,6 +14,7 @@ mod archive;
 mod clock;
 mod instance;
 mod observe;
+mod room;
 mod serve;
 mod server;
 mod service;
@@ -22,6 +23,7 @@ mod steer;
 mod steps;
 mod upkeep;
 mod volume;
+mod wal_volume;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -44,6 +46,10 @@ pub struct Options {
     pub bundle: PathBuf,
     /// The volume's mount point. The data lives below it.
     pub volume: PathBuf,
+    /// The mount point of a second one, for the WAL.
+    pub wal_volume: Option<PathBuf>,
+    /// The bytes that Postgres may count on.
+    pub memory: Option<u64>,
     /// For the socket and generated files. It need not survive a restart.
     pub run: PathBuf,
     pub pg_bin: Option<PathBuf>,
@@ -71,6 +77,8 @@ pub async fn run(mut options: Options) -> Result<()> {
     tokio::spawn(observe::postgres::watch(instance.clone()));
     tokio::spawn(observe::primary::watch(instance.clone()));
     tokio::spawn(observe::disk::watch(instance.clone()));
+    tokio::spawn(room::watch(instance.clone()));
+    tokio::spawn(room::relieve(instance.clone()));
     tokio::spawn(settings::follow_bundle(instance.clone()));
     tokio::spawn(upkeep::clear_the_way(instance.clone()));
     tokio::spawn(observe::postgres::end_if_hung(instance.clone()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 use pgkeel_backup::own_command;
-use pgkeel_election::{Notes, Postgres, Shutdown};
+use pgkeel_election::{Disk, Notes, Postgres, Shutdown};
 use pgkeel_postgres::config::{Config, Intent};
 use pgkeel_postgres::control::standby_minimums;
 use pgkeel_postgres::postmaster::{self, Postmaster, StartAs};
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::archive::release;
 use crate::instance::{Instance, State, Trouble};
+use crate::room;
 
 /// For the postmaster to answer on its socket. It does so before any recovery.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
@@ -34,7 +35,15 @@ impl Instance {
         let (runner, data) = (self.runner()?, self.volume.data());
         let _configuring = self.configuring.lock().await;
         runner.end_all().await?;
-        self.change_data(move |volume| postmaster::prepare(&volume.data(), start_as)).await?;
+        let is_full = self.read(State::is_full);
+        self.change_data(move |volume| {
+            if is_full {
+                volume.roots().for_each(room::give_up_reserve);
+            }
+            volume.place_wal()?;
+            postmaster::prepare(&volume.data(), start_as)
+        })
+        .await?;
         if start_as != StartAs::Primary {
             intent.minimums = standby_minimums(runner, &data).await?;
         }
@@ -64,7 +73,11 @@ impl Instance {
             if state.postmaster.as_ref().is_some_and(|it| it.pid == postmaster.pid) {
                 tracing::warn!("Postgres exited: {why}");
                 state.fail(format!("Postgres exited: {why}"));
-                fall_back_if_unstartable(state, &why);
+                match why.contains("No space left on device") {
+                    // Before the next decision, which would otherwise be to fail over.
+                    true => state.disk = Some(Disk::Full),
+                    false => fall_back_if_unstartable(state, &why),
+                }
                 note_stopped(state, false);
             }
         });
@@ -88,7 +101,7 @@ impl Instance {
         let major = self.runner()?.programs.major;
         let archive_command =
             &(own_command(&[release::COMMAND, &self.run.display().to_string()])? + " %f");
-        self.read(|State { bundle, parameters, intent, .. }| {
+        self.read(|State { bundle, parameters, intent, disk, .. }| {
             Config {
                 instance: &self.name,
                 major,
@@ -97,6 +110,8 @@ impl Instance {
                 parameters,
                 intent,
                 archive_command,
+                memory: self.memory,
+                is_full: *disk == Some(Disk::Full),
             }
             .write()
         })

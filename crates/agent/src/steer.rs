@@ -75,6 +75,7 @@ fn decide(instance: &Instance, state: &State, elector: &mut Elector, busy: Optio
         leaving: state.leaving,
         notes: &Notes {
             problem: state.problems.values().next().cloned(),
+            disk: state.disk,
             archive: state.archive_notes.clone(),
             ..state.notes.clone()
         },

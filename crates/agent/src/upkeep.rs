@@ -102,7 +102,9 @@ impl Tender {
         if let Postgres::Primary(primary) = &postgres {
             let work = Some((primary.claim, bundle.revision.clone()));
             if self.provisioned != work {
-                let outcome = session.provision(&bundle.settings).await;
+                let outcome = session
+                    .provision(&bundle.settings, &instance.run, instance.listen_address()?.port)
+                    .await;
                 self.provisioned = work.filter(|_| outcome.is_ok());
                 instance.report(Trouble::Provision, outcome);
             }

@@ -8,6 +8,7 @@
 //! pgkeel/data.json         whose the data is, and whether it may vote
 //! pgkeel/record.json       the last record seen
 //! pgkeel/parameters.json   the last parameters that Postgres accepted
+//! pgkeel/reserve           room that is given up when the volume is full
 //! ```
 
 use std::fs::{self, File, TryLockError};
@@ -24,13 +25,16 @@ use pgkeel_postgres::control::{Control, major_version};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const OWN_DIR: &str = "pgkeel";
+use crate::wal_volume::{self, WalVolume};
+
+pub const OWN_DIR: &str = "pgkeel";
 const MARKER: &str = "data.json";
 const RECORD: &str = "record.json";
 const PARAMETERS: &str = "parameters.json";
 
 pub struct Volume {
     root: PathBuf,
+    wal: Option<WalVolume>,
     cluster: String,
     /// The installed Postgres's major version, or why there is none.
     major: Result<u32, String>,
@@ -60,7 +64,30 @@ impl Volume {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             bail!("another agent is using {}; stop it first", root.display());
         }
-        Ok(Self { root: root.to_owned(), cluster: cluster.to_owned(), major, _lock: lock })
+        Ok(Self {
+            root: root.to_owned(),
+            wal: None,
+            cluster: cluster.to_owned(),
+            major,
+            _lock: lock,
+        })
+    }
+
+    pub fn with_wal(self, root: Option<PathBuf>) -> Self {
+        Self { wal: root.map(WalVolume), ..self }
+    }
+
+    /// The mount points: the data's, and then the WAL's if there is one.
+    pub fn roots(&self) -> impl Iterator<Item = &Path> {
+        [self.root.as_path()].into_iter().chain(self.wal.iter().map(|it| it.0.as_path()))
+    }
+
+    /// Moves new data's WAL to the volume for it. No process may be using the data.
+    pub fn place_wal(&self) -> Result<()> {
+        let Some(wal) = &self.wal else { return Ok(()) };
+        let aside = self.list_aside().into_iter().map(|it| self.root.join("set-aside").join(it));
+        wal.take(&self.data(), &aside.collect::<Vec<_>>())
+            .context("cannot move the WAL to its volume")
     }
 
     pub fn data(&self) -> PathBuf {
@@ -102,11 +129,21 @@ impl Volume {
         if let Some(found) = major_version(&self.data()).filter(|found| *found != major) {
             return foreign(format!("the volume needs Postgres {found}, not {major}"));
         }
+        let has_lost_wal = wal_volume::is_lost(&self.data())?;
+        if has_lost_wal && self.wal.is_none() {
+            return foreign(
+                "the data needs the WAL volume that it was made with (storage.wal)".into(),
+            );
+        }
         match (marker, system_id(&self.data())?) {
             (Some(Marker { data: data @ (Data::Unusable | Data::Rewinding { .. }), .. }), _) => {
                 Ok(data)
             }
             (_, None) => Ok(Data::Unusable),
+            // Without its WAL it no longer holds all that it acknowledged, and must not vote.
+            (Some(marker), found) if marker.system_id == found && has_lost_wal => {
+                Ok(Data::Unusable)
+            }
             (Some(marker), found) if marker.system_id == found => Ok(marker.data),
             _ => not_ours(),
         }
@@ -209,10 +246,12 @@ impl Volume {
 
     /// Writes a byte and flushes it, as a commit would. It overwrites, so a full disk passes.
     pub fn flush_a_byte(&self) -> std::io::Result<()> {
-        let file =
-            File::options().create(true).truncate(false).write(true).open(self.own("flush"))?;
-        file.write_all_at(b"1", 0)?;
-        file.sync_data()
+        self.roots().try_for_each(|root| {
+            let path = root.join(OWN_DIR).join("flush");
+            let file = File::options().create(true).truncate(false).write(true).open(path)?;
+            file.write_all_at(b"1", 0)?;
+            file.sync_data()
+        })
     }
 
     fn mark_as(&self, dir: &Path, data: Data) -> Result<()> {
@@ -266,12 +305,12 @@ fn system_id(data: &Path) -> Result<Option<String>> {
     }
 }
 
-fn remove_tree(dir: &Path) -> Result<()> {
+pub fn remove_tree(dir: &Path) -> Result<()> {
     let removed = unless_missing(fs::remove_dir_all(dir));
     removed.map(drop).with_context(|| format!("cannot remove {}", dir.display()))
 }
 
-fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some),
@@ -330,6 +369,30 @@ mod tests {
             volume.clear(old).unwrap();
             assert_eq!((volume.inspect().unwrap(), volume.list_aside().len()), (Data::Empty, kept));
         }
+    }
+
+    #[test]
+    fn wal_moves_to_its_volume_and_data_without_it_is_unusable() {
+        let ((root, volume), second) = (installed(), tempfile::tempdir().unwrap());
+        let (volume, wal) =
+            (volume.with_wal(Some(second.path().into())), root.path().join("pgdata/pg_wal"));
+        fs::create_dir_all(wal.join("archive_status")).unwrap();
+        fs::write(wal.join("segment"), "commits").unwrap();
+        fs::create_dir(second.path().join("pg_wal-of-deleted-data")).unwrap();
+        for _ in 0..2 {
+            volume.place_wal().unwrap();
+            assert!(fs::read_link(&wal).unwrap().starts_with(second.path()));
+            assert_eq!(fs::read_to_string(wal.join("segment")).unwrap(), "commits");
+        }
+        assert!(
+            wal.join("archive_status").is_dir()
+                && !second.path().join("pg_wal-of-deleted-data").exists()
+        );
+
+        assert_eq!(volume.inspect().unwrap(), WHOLE);
+        drop(second);
+        assert_eq!(volume.inspect().unwrap(), Data::Unusable);
+        assert!(matches!(volume.with_wal(None).inspect().unwrap(), Data::Foreign { .. }));
     }
 
     #[test]

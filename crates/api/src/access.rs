@@ -228,8 +228,13 @@ impl PostgresCluster {
             );
             Err(Problem::new(reason, message))
         };
-        if !self.spec.roles().iter().any(|it| it.name == *role) {
+        let Some(declared) = self.spec.roles().into_iter().find(|it| it.name == *role) else {
             return undeclared("UnknownRole", "role", role);
+        };
+        if declared.attributes.superuser == Some(true) {
+            let message =
+                format!("The role {role:?} is a superuser, which no access may be. Name another.");
+            return Err(Problem::new("NotGranted", message));
         }
         if !self.spec.databases().iter().any(|it| it.name == *database) {
             return undeclared("UnknownDatabase", "database", database);

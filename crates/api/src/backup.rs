@@ -183,14 +183,14 @@ pub struct RepositoryStatus {
     pub problem: Option<String>,
 }
 
-/// The restore that spec.restore asks for.
+/// The work that gives a new cluster its data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RestoreStatus {
     #[serde(flatten)]
     pub run: Run,
-    /// The cluster had data already, so it started on that and nothing was restored.
+    /// The cluster had data already, so it started on that and nothing was copied.
     pub skipped: bool,
-    /// A hash of what was asked for. A failed restore is tried again when it changes.
+    /// A hash of what was asked for. Failed work is tried again when it changes.
     pub intent: String,
 }

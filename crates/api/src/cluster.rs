@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backups, ClusterStatus, Grant, Phase, Restore, Window};
+pub use pgkeel_bundle::{Attributes, Database, HbaKind, HbaMethod, HbaRule};
+
+use crate::{Backups, ClusterStatus, Grant, Import, Phase, Restore, Window, parse_bytes};
 
 /// A PostgreSQL primary and its standbys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -31,6 +32,8 @@ pub struct ClusterSpec {
     #[schemars(length(min = 1, max = 512))]
     pub image: String,
     pub storage: Storage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
     /// What a commit waits for. Required: half the instances, always. Preferred: half while they
     /// are there, and fewer when they are not. Async: nothing, so a failover can lose the last
     /// writes. Default: Required from three instances, and from then on; Preferred below that.
@@ -40,11 +43,11 @@ pub struct ClusterSpec {
     pub failover: Failover,
     #[serde(default)]
     pub switchover: Switchover,
-    /// Postgres settings. Those that replication and durability rest on are refused.
+    /// Postgres settings, as strings, numbers or booleans. Those that replication and durability rest on are refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, IntOrString>", extend("maxProperties" = 256))]
+    #[schemars(schema_with = "crate::validation::parameters")]
     pub parameters: BTreeMap<String, serde_json::Value>,
-    /// Roles that can log in, each with a Secret. Default: app. Removing one here does not drop it.
+    /// Roles, each with a Secret. Default: app. Removing one here does not drop it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub roles: Option<Vec<Role>>,
@@ -52,6 +55,16 @@ pub struct ClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub databases: Option<Vec<Database>>,
+    /// Rules for logins by password, in order. After them comes one that lets any role in to any
+    /// database, over TLS and by SCRAM. They do not apply to a PostgresAccess.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub hba: Vec<HbaRule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<Certificates>,
+    /// Stops every instance and the gateway, and keeps the volumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hibernate: Option<bool>,
     /// The most that /dev/shm may hold, for parallel queries. Default: 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
@@ -76,6 +89,8 @@ pub struct ClusterSpec {
     pub backups: Option<Backups>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub import: Option<Import>,
     /// For the ServiceAccount <cluster>-pgkeel, which instances and Jobs run as. This is how most
     /// platforms give a pod an identity.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -96,6 +111,58 @@ pub struct Storage {
     /// Whether the volumes, passwords and CA outlive this resource. Default: Retain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when_deleted: Option<WhenDeleted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal: Option<WalStorage>,
+}
+
+/// A second volume for each instance, for its WAL. It can be asked for only at creation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WalStorage {
+    /// Such as 5Gi. It can grow if the storage class allows that, and never shrink.
+    #[schemars(length(max = 32))]
+    pub size: String,
+    /// Default: that of the data. It cannot change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub storage_class_name: Option<String>,
+}
+
+/// For each instance. The memory limit, or else the request, gives the defaults of shared_buffers,
+/// effective_cache_size, maintenance_work_mem and work_mem.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// As in a container, such as {cpu: 500m, memory: 2Gi}.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "crate::validation::quantities")]
+    pub requests: BTreeMap<String, serde_json::Value>,
+    /// As in a container.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "crate::validation::quantities")]
+    pub limits: BTreeMap<String, serde_json::Value>,
+}
+
+/// Whose certificates the cluster shows. Default: those of a CA that is made for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Certificates {
+    /// A Secret with a CA of your own, which signs the servers' certificates: tls.crt, tls.key,
+    /// and for an intermediate its root as ca.crt. Any change to it is rolled out as a rotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9][-.a-z0-9]*$"))]
+    pub authority_secret_name: Option<String>,
+    /// A Secret with tls.crt and tls.key, for the gateway to show to its clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9][-.a-z0-9]*$"))]
+    pub gateway_secret_name: Option<String>,
+    /// Any text, such as a date. Changing it replaces the CA that was made for the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub rotation: Option<String>,
+    /// How long both CAs are trusted before the new one signs, and again after. Default: 1h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub overlap: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -151,7 +218,7 @@ pub struct Gateway {
     pub pod_template: Option<serde_json::Value>,
 }
 
-/// A role that can log in.
+/// A role, with a Secret that holds its password.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Role {
@@ -165,6 +232,8 @@ pub struct Role {
     /// A Secret of your own to take the password from. Default: one is generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_secret_ref: Option<SecretKey>,
+    #[serde(flatten)]
+    pub attributes: Attributes,
 }
 
 /// One key of a Secret of your own.
@@ -176,17 +245,6 @@ pub struct SecretKey {
     /// The key.
     #[schemars(length(min = 1, max = 253))]
     pub key: String,
-}
-
-/// A database.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Database {
-    /// The database's name in Postgres.
-    #[schemars(length(min = 1, max = 63))]
-    pub name: String,
-    /// One of the declared roles.
-    #[schemars(length(min = 1, max = 63))]
-    pub owner: String,
 }
 
 /// How peers and proxies reach an instance, where that is not its pod's own name and port.
@@ -236,27 +294,40 @@ impl ClusterSpec {
     }
 
     pub fn databases(&self) -> Vec<Database> {
-        let default = || {
-            self.roles()
-                .into_iter()
-                .take(1)
-                .map(|role| Database { name: "app".into(), owner: role.name })
-        };
+        let default =
+            || self.roles().into_iter().take(1).map(|role| Database::new("app", &role.name));
         self.databases.clone().unwrap_or_else(|| default().collect())
     }
 
     pub fn parameters(&self) -> BTreeMap<String, String> {
-        let text = |value: &serde_json::Value| {
-            value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-        };
-        self.parameters.iter().map(|(name, value)| (name.clone(), text(value))).collect()
+        self.parameters.iter().map(|(name, value)| (name.clone(), as_text(value))).collect()
+    }
+
+    /// How many bytes an instance may count on.
+    pub fn memory(&self) -> Option<u64> {
+        let Resources { requests, limits } = self.resources.as_ref()?;
+        parse_bytes(&as_text(limits.get("memory").or(requests.get("memory"))?))
+    }
+
+    pub fn hibernates(&self) -> bool {
+        self.hibernate == Some(true)
+    }
+
+    /// Whether its first data comes from elsewhere, and not from `initdb`.
+    pub fn begins_with_a_copy(&self) -> bool {
+        self.restore.is_some() || self.import.is_some()
     }
 }
 
+fn as_text(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 impl PostgresCluster {
-    /// Whether `spec.restore` has been dealt with, for good.
+    /// Whether `spec.restore` or `spec.import` has been dealt with, for good.
     pub fn is_restored(&self) -> bool {
-        let restore = self.status.as_ref().and_then(|it| it.restore.as_ref());
+        let restore =
+            self.status.as_ref().and_then(|it| it.restore.as_ref().or(it.import.as_ref()));
         restore.is_some_and(|it| it.skipped || it.run.phase == Phase::Completed)
     }
 

@@ -31,6 +31,9 @@ pub const RESTART: &str = "pgkeel.io/restart";
 /// On a pod: changing it makes the kubelet refresh the bundle now, not within a minute.
 pub const BUNDLE_REVISION: &str = "pgkeel.io/bundle-revision";
 
+/// On a cluster: `pgkeel promote` has asked for its import to end.
+pub const PROMOTE: &str = "pgkeel.io/promote";
+
 pub const CONTAINER: &str = "postgres";
 pub const JOB_CONTAINER: &str = "backup";
 pub const POSTGRES_PORT: u16 = 5432;
@@ -79,6 +82,10 @@ pub fn authority(cluster: &str) -> String {
 
 pub fn volume(instance: &str) -> String {
     format!("data-{instance}")
+}
+
+pub fn wal_volume(instance: &str) -> String {
+    format!("wal-{instance}")
 }
 
 /// An access's container, its volume and its Secret.

@@ -10,6 +10,8 @@ use crate::{BackupsStatus, Durability, RestoreStatus};
 pub const AVAILABLE: &str = "Available";
 /// Every instance is streaming and up to date.
 pub const READY: &str = "Ready";
+/// Every volume has room, and the size that was asked for.
+pub const STORAGE_HEALTHY: &str = "StorageHealthy";
 
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +22,7 @@ pub struct ClusterStatus {
     pub observed_generation: Option<i64>,
     /// Available: the cluster takes writes. Ready: every instance is streaming and up to date.
     /// BackupsHealthy: archiving works, and no backup has failed or is overdue.
+    /// StorageHealthy: every volume has room, and the size that was asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -39,6 +42,10 @@ pub struct ClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub volume_size: Option<String>,
+    /// The same for the WAL's claims.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub wal_volume_size: Option<String>,
     /// How many instances serve or stream.
     pub ready_instances: i32,
     /// Each instance that has a pod.
@@ -54,13 +61,20 @@ pub struct ClusterStatus {
     /// The revision of the settings and certificates that the instances should have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle_revision: Option<String>,
-    /// The certificate of the cluster's CA, for clients that verify the server.
+    /// The certificates of the cluster's CAs, for clients that verify the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_certificate: Option<String>,
+    /// How far the replacement of a CA has come, while there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_rotation: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backups: Option<BackupsStatus>,
+    /// The restore that spec.restore asks for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<RestoreStatus>,
+    /// The import that spec.import asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub import: Option<RestoreStatus>,
 }
 
 /// One instance.

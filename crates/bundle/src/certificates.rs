@@ -8,12 +8,15 @@ use pgkeel_election::{Address, Name};
 use pgkeel_link::{Authority, Identity, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::{REPLICATOR, REPOSITORY_HOST};
+use crate::{Authorities, REPLICATOR, REPOSITORY_HOST};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificates {
+    /// The CAs that verify servers.
     pub authority: String,
+    /// Those that verify clients.
+    pub client_authority: String,
     /// One for each instance, so that a stale address cannot lead a standby to the wrong one.
     pub servers: BTreeMap<Name, Identity>,
     pub replicator: Identity,
@@ -29,7 +32,7 @@ impl Certificates {
     /// `current` if it still fits, or else new ones. Every instance also answers to `shared_hosts`.
     pub fn keep_or_issue(
         current: Option<&Self>,
-        authority: &Authority,
+        authority: &Authorities,
         addresses: &BTreeMap<Name, Address>,
         shared_hosts: &[String],
         now: Timestamp,
@@ -37,7 +40,7 @@ impl Certificates {
         let hosts_of =
             |address: &Address| [std::slice::from_ref(&address.host), shared_hosts].concat();
         let all_hosts: Vec<_> = addresses.values().flat_map(hosts_of).collect();
-        let issued_for = digest(&format!("{} {}", authority.certificate(), all_hosts.join(" ")));
+        let issued_for = digest(&format!("{} {}", authority.trusted(), all_hosts.join(" ")));
         if let Some(fit) = current.filter(|it| {
             it.issued_for == issued_for && it.repository.is_some() && now < it.renew_at
         }) {
@@ -48,10 +51,11 @@ impl Certificates {
             servers.insert(name.clone(), authority.issue_server(&hosts_of(address), now)?);
         }
         Ok(Self {
-            authority: authority.certificate().to_owned(),
+            authority: authority.trusted(),
+            client_authority: authority.trusted_for_clients(),
             servers,
             replicator: authority.issue_client(REPLICATOR, now)?,
-            repository: Some(authority.issue_server(&[REPOSITORY_HOST.into()], now)?),
+            repository: Some(authority.issue_private_server(&[REPOSITORY_HOST.into()], now)?),
             issued_for,
             renew_at: now + Authority::RENEW_AFTER,
         })
@@ -65,7 +69,8 @@ mod tests {
     #[test]
     fn certificates_are_kept_until_they_age_or_a_host_changes() {
         let now = Timestamp::now();
-        let authority = Authority::generate(now).unwrap();
+        let authority =
+            Authorities::new(Authority::generate(now).unwrap(), Default::default(), now);
         let address = Address { host: "db-0.example".into(), port: 1, agent_port: 2 };
         let addresses = BTreeMap::from([("db-0".to_owned(), address)]);
         let issue = |current, hosts: &[String], now| {

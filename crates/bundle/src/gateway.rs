@@ -6,10 +6,12 @@ use pgkeel_election::Address;
 use pgkeel_link::{Authority, Identity, Secret};
 use serde::{Deserialize, Serialize};
 
-use crate::Settings;
+use crate::{Authorities, Settings};
 
 /// The pass's file name, and its key in the gateway's Secret.
 pub const GATEWAY_FILE: &str = "gateway.json";
+/// The name by which its replicas call each other.
+pub const PEER_HOST: &str = "pgkeel-gateway-peer";
 /// On an agent, with the token: the verifier of each declared role that may log in now.
 pub const VERIFIERS_PATH: &str = "/verifiers";
 
@@ -21,6 +23,11 @@ pub struct GatewayPass {
     pub agents: Vec<Address>,
     /// What it shows to clients.
     pub server: Identity,
+    /// The user's own, which clients see in its place.
+    #[serde(default)]
+    pub given: Option<Identity>,
+    /// What it shows to its other replicas.
+    pub peer: Identity,
     /// What it shows to Postgres, which only marks its sessions as a proxy's.
     pub client: Identity,
     hosts: Vec<String>,
@@ -28,14 +35,14 @@ pub struct GatewayPass {
 }
 
 impl GatewayPass {
-    pub fn token(authority: &Authority) -> Secret {
-        authority.0.key.derive("gateway")
+    pub fn token(authority: &Authorities) -> Secret {
+        authority.token("gateway")
     }
 
     /// It has `current`'s certificates if they still fit.
     pub fn keep_or_issue(
         current: Option<Self>,
-        authority: &Authority,
+        authority: &Authorities,
         settings: &Settings,
         hosts: Vec<String>,
         now: Timestamp,
@@ -43,16 +50,18 @@ impl GatewayPass {
         let agents =
             settings.members.iter().filter_map(|it| settings.addresses.get(it)).cloned().collect();
         let fits = |it: &Self| {
-            it.authority == authority.certificate() && it.hosts == hosts && now < it.renew_at
+            it.authority == authority.trusted() && it.hosts == hosts && now < it.renew_at
         };
         if let Some(current) = current.filter(fits) {
             return Ok(Self { agents, ..current });
         }
         Ok(Self {
             token: Self::token(authority),
-            authority: authority.certificate().to_owned(),
+            authority: authority.trusted(),
             agents,
             server: authority.issue_server(&hosts, now)?,
+            given: None,
+            peer: authority.issue_private_server(&[PEER_HOST.into()], now)?,
             client: authority.issue_client("pgkeel gateway", now)?,
             hosts,
             renew_at: now + Authority::RENEW_AFTER,

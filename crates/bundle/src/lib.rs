@@ -3,11 +3,14 @@
 //! The operator puts the file in a Secret, and `dev up` in a folder. Either way an agent can read it
 //! while the API server is away.
 
+mod authorities;
 mod backups;
 mod certificates;
 mod gateway;
+mod import;
 pub mod parameters;
 mod pass;
+mod roles;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,10 +24,13 @@ use pgkeel_election::{
 use pgkeel_link::{Secret, digest};
 use serde::{Deserialize, Serialize};
 
+pub use authorities::{AUTHORITIES_FILE, AskedSigners, Authorities};
 pub use backups::{Agents, Backups, REPOSITORY_HOST, Repository, RepositoryVolume, Source};
 pub use certificates::Certificates;
-pub use gateway::{GATEWAY_FILE, GatewayPass, VERIFIERS_PATH};
+pub use gateway::{GATEWAY_FILE, GatewayPass, PEER_HOST, VERIFIERS_PATH};
+pub use import::{Import, Origin, Promotion};
 pub use pass::{Credential, LOGIN_PREFIX, Login, PASS_FILE, PASSWORD_KEY, Pass};
+pub use roles::{Attributes, Database, HbaKind, HbaMethod, HbaRule, Role};
 
 /// The bundle's file name.
 pub const FILE: &str = "bundle.json";
@@ -68,6 +74,8 @@ pub struct Settings {
     pub parameters: BTreeMap<String, String>,
     pub roles: Vec<Role>,
     pub databases: Vec<Database>,
+    #[serde(default)]
+    pub hba: Vec<HbaRule>,
     /// One for each access that is granted.
     #[serde(default)]
     pub logins: Vec<Login>,
@@ -79,24 +87,15 @@ pub struct Settings {
     pub dev_token: Option<Secret>,
     #[serde(default)]
     pub backups: Option<Backups>,
-    /// The cluster's first data comes from a restore, and never from `initdb`.
+    /// The cluster's first data comes from a restore or an import, and never from `initdb`.
     #[serde(default)]
     pub is_restored: bool,
     /// Only until that restore has ended.
     #[serde(default)]
     pub restore: Option<Source>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Role {
-    pub name: String,
-    pub password: Secret,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Database {
-    pub name: String,
-    pub owner: String,
+    /// Only until that import has ended.
+    #[serde(default)]
+    pub import: Option<Import>,
 }
 
 impl Bundle {
@@ -135,14 +134,6 @@ impl Settings {
     }
 }
 
-impl Role {
-    /// A URI that logs in as this role.
-    pub fn uri(&self, host: &str, port: u16, database: &str, sslmode: &str) -> String {
-        let [user, password, database] = [&self.name, self.password.expose(), database].map(in_uri);
-        format!("postgresql://{user}:{password}@{host}:{port}/{database}?sslmode={sslmode}")
-    }
-}
-
 /// `text` as one part of a URI.
 pub fn in_uri(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -164,19 +155,4 @@ pub fn instances_covering(cluster: &str, names: &Names) -> usize {
     let last =
         (0..MAX_INSTANCES).rfind(|ordinal| names.contains(&instance_name(cluster, *ordinal)));
     last.map_or(0, |ordinal| ordinal + 1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_and_passwords_stay_text_in_a_uri() {
-        let role = Role { name: "a b".into(), password: "p@ss:/%é".to_owned().into() };
-        assert_eq!(
-            role.uri("db", 5432, "my?db", "require"),
-            "postgresql://a%20b:p%40ss%3A%2F%25%C3%A9@db:5432/my%3Fdb?sslmode=require",
-        );
-        assert!(!format!("{role:?}").contains("p@ss"));
-    }
 }

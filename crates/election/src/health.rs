@@ -1,6 +1,6 @@
 //! The record in words: whether the cluster serves, and what it waits for.
 
-use crate::{Activity, Document, Names, Record, RollCall};
+use crate::{Activity, Disk, Document, Names, Record, RollCall};
 
 /// A cluster's state, as `status` and the resource's conditions give it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +56,31 @@ pub fn health(
         let message = if health.ready { told.trim_end().into() } else { told + &health.message };
         health = Health { ready: false, reason: "InstanceProblem", message, ..health };
     }
-    health
+    match stored.record() {
+        Some(record) => with_full_disks(health, record, &(members & present)),
+        None => health,
+    }
+}
+
+/// A full volume is the cause of whatever else is wrong, so it is told first.
+fn with_full_disks(health: Health, record: &Record, members: &Names) -> Health {
+    let full = &record.who(|report| report.notes.disk == Some(Disk::Full)) & members;
+    if full.is_empty() {
+        return health;
+    }
+    let is_primarys = full.contains(&record.claim.primary);
+    let mut message = format!("A volume of {} is full", list(&full));
+    message += if is_primarys { ", so the primary is read-only." } else { "." };
+    message += " Grow it, and it heals by itself.";
+    if !health.ready {
+        message = format!("{message} {}", health.message);
+    }
+    Health {
+        available: health.available && !is_primarys,
+        ready: false,
+        reason: "DiskFull",
+        message,
+    }
 }
 
 fn of_roll_call(call: &RollCall, members: &Names) -> Health {

@@ -9,6 +9,7 @@
 
 mod archive;
 mod decide;
+mod disk;
 mod document;
 mod health;
 mod id;
@@ -23,6 +24,7 @@ mod route;
 
 pub use archive::{ArchiveNotes, Backup};
 pub use decide::Elector;
+pub use disk::{Disk, Space};
 pub use document::{Document, FORMAT, FormatError, decode_versioned, encode_versioned};
 pub use health::{Health, health};
 pub use id::Id;

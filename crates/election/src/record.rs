@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArchiveNotes, Change, History, Id, Lsn, Name, Names, Position, Quorum, SyncRule, Unknown,
+    ArchiveNotes, Change, Disk, History, Id, Lsn, Name, Names, Position, Quorum, SyncRule, Unknown,
 };
 
 /// How many claims the record remembers, to tell a later version of itself from a rival one.
@@ -115,6 +115,9 @@ pub struct Notes {
     pub lowers_limit: bool,
     /// Postgres's major version.
     pub major: Option<u32>,
+    /// None while its volumes have room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Disk>,
     /// On a primary, by repository.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub archive: BTreeMap<String, ArchiveNotes>,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, SanType,
+    Issuer, KeyPair, KeyUsagePurpose, SanType, SigningKey,
 };
 use serde::{Deserialize, Serialize};
 
@@ -51,15 +51,7 @@ impl Authority {
 
     /// A certificate that can only serve, under any of `hosts`.
     pub fn issue_server(&self, hosts: &[String], now: Timestamp) -> Result<Identity> {
-        let mut params = params("pgkeel server", now, LEAF_DAYS);
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        for host in hosts {
-            // An address goes in as a name too, because libpq 14 reads only names.
-            let name = host.as_str().try_into().with_context(|| format!("bad host {host:?}"))?;
-            params.subject_alt_names.push(SanType::DnsName(name));
-            params.subject_alt_names.extend(host.parse::<IpAddr>().map(SanType::IpAddress));
-        }
-        self.sign(params, now)
+        self.sign(server_params(hosts, now)?, now)
     }
 
     /// A certificate that can only log in, as `name`.
@@ -69,20 +61,38 @@ impl Authority {
         self.sign(params, now)
     }
 
-    fn sign(&self, mut params: CertificateParams, now: Timestamp) -> Result<Identity> {
-        let own_key =
-            KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")?;
-        let key = new_key()?;
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.use_authority_key_identifier_extension = true;
-        let certificate = params.signed_by(&key, &Issuer::new(authority_params(now), own_key))?;
-        Ok(Identity { certificate: certificate.pem(), key: key.serialize_pem().into() })
+    fn sign(&self, params: CertificateParams, now: Timestamp) -> Result<Identity> {
+        let key = KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")?;
+        sign(params, &Issuer::new(authority_params(now), key))
     }
 }
 
+pub(crate) fn server_params(hosts: &[String], now: Timestamp) -> Result<CertificateParams> {
+    let mut params = params("pgkeel server", now, LEAF_DAYS);
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    for host in hosts {
+        // An address goes in as a name too, because libpq 14 reads only names.
+        let name = host.as_str().try_into().with_context(|| format!("bad host {host:?}"))?;
+        params.subject_alt_names.push(SanType::DnsName(name));
+        params.subject_alt_names.extend(host.parse::<IpAddr>().map(SanType::IpAddress));
+    }
+    Ok(params)
+}
+
+pub(crate) fn sign(
+    mut params: CertificateParams,
+    issuer: &Issuer<impl SigningKey>,
+) -> Result<Identity> {
+    let key = new_key()?;
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.use_authority_key_identifier_extension = true;
+    let certificate = params.signed_by(&key, issuer)?.pem();
+    Ok(Identity { certificate, key: key.serialize_pem().into() })
+}
+
 /// P-384, the library's default, makes each handshake several times dearer, and every session makes
-/// one in a switchover. Channel binding also counts on SHA-256.
+/// one in a switchover.
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

@@ -3,6 +3,7 @@
 
 mod authority;
 mod dial;
+mod given;
 pub mod scram;
 mod secret;
 mod serve;
@@ -10,9 +11,10 @@ mod tls;
 
 pub use authority::{Authority, Identity};
 pub use dial::{Greeting, SSL_REQUEST, call, call_neighbour, get, greet_postgres, tcp, tune};
+pub use given::GivenAuthority;
 pub use rustls::{ClientConfig, ServerConfig};
 pub use secret::{Secret, digest, random_bytes, random_u64};
 pub use serve::{
     Reply, has_token, listen_everywhere, raise_open_files, reply, serve_https, serve_metrics,
 };
-pub use tls::{client_config, leaf, server_config};
+pub use tls::{also_serve, client_config, end_point, leaf, server_config, verify_server};

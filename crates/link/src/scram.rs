@@ -68,7 +68,7 @@ impl Verifier {
         Self { iterations: "4096".into(), salt, stored_key: Vec::new(), server_key: Vec::new() }
     }
 
-    /// Answers the client's first message. With our `certificate`, the client may bind to it.
+    /// Answers the client's first message. With the hash of our `certificate`, the client may bind to it.
     pub fn challenge(
         &self,
         first: &[u8],
@@ -77,7 +77,7 @@ impl Verifier {
         let first = str::from_utf8(first).ok()?;
         let (header, bare) = first.split_at(first.find(",,")? + 2);
         let binding = match (header, certificate) {
-            (BOUND_HEADER, Some(certificate)) => hash(certificate),
+            (BOUND_HEADER, Some(certificate)) => certificate.to_vec(),
             // `y` says that the client saw no offer to bind, so somebody has removed ours.
             ("n,,", _) | ("y,,", None) => Vec::new(),
             _ => return None,
@@ -167,7 +167,8 @@ mod tests {
     #[test]
     fn a_binding_must_be_to_our_certificate_and_cannot_be_stripped() {
         let verifier = Verifier::of("pässword");
-        let bound = |to: &[u8]| log_in(&verifier, ChannelBinding::tls_server_end_point(hash(to)));
+        let bound =
+            |to: &[u8]| log_in(&verifier, ChannelBinding::tls_server_end_point(to.to_vec()));
         assert!(bound(b"ours").is_some() && bound(b"another").is_none());
         assert!(log_in(&verifier, ChannelBinding::unrequested()).is_none());
     }

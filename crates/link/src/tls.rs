@@ -3,22 +3,25 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use ring::digest;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::{CertifiedKey, SigningKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use x509_parser::oid_registry as oid;
 
 use crate::Identity;
 
 /// Trusts only `authority`, and presents `identity` if there is one.
 pub fn client_config(authority: &str, identity: Option<&Identity>) -> Result<Arc<ClientConfig>> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(authority)? {
-        roots.add(certificate).context("the CA's certificate is unusable")?;
-    }
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
+        .with_root_certificates(roots(authority)?);
     Ok(Arc::new(match identity {
         Some(it) => builder.with_client_auth_cert(certificates(&it.certificate)?, key(it)?)?,
         None => builder.with_no_client_auth(),
@@ -32,9 +35,76 @@ pub fn server_config(identity: &Identity) -> Result<Arc<ServerConfig>> {
     Ok(Arc::new(builder.with_single_cert(certificates(&identity.certificate)?, key(identity)?)?))
 }
 
+/// Has `config` show `identity` to the clients that ask for `host`.
+pub fn also_serve(
+    config: &mut ServerConfig,
+    host: &'static str,
+    identity: &Identity,
+) -> Result<()> {
+    let (named, usual) =
+        (server_config(identity)?.cert_resolver.clone(), config.cert_resolver.clone());
+    config.cert_resolver = Arc::new(ByName { host, named, usual });
+    Ok(())
+}
+
+#[derive(Debug)]
+struct ByName {
+    host: &'static str,
+    named: Arc<dyn ResolvesServerCert>,
+    usual: Arc<dyn ResolvesServerCert>,
+}
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        if hello.server_name() == Some(self.host) { &self.named } else { &self.usual }
+            .resolve(hello)
+    }
+}
+
 /// The identity's own certificate, in DER.
 pub fn leaf(identity: &Identity) -> Result<Vec<u8>> {
     Ok(certificates(&identity.certificate)?.first().context("there is no certificate")?.to_vec())
+}
+
+/// What a SCRAM login binds to: a hash of the certificate, of the kind that it is signed with.
+pub fn end_point(identity: &Identity) -> Result<Vec<u8>> {
+    let leaf = leaf(identity)?;
+    let (_, parsed) =
+        x509_parser::parse_x509_certificate(&leaf).context("a certificate is unreadable")?;
+    let signed_with = parsed.signature_algorithm.oid();
+    let hash = if [oid::OID_SIG_ECDSA_WITH_SHA384, oid::OID_PKCS1_SHA384WITHRSA]
+        .contains(signed_with)
+    {
+        &digest::SHA384
+    } else if [oid::OID_SIG_ECDSA_WITH_SHA512, oid::OID_PKCS1_SHA512WITHRSA].contains(signed_with) {
+        &digest::SHA512
+    } else {
+        &digest::SHA256
+    };
+    Ok(digest::digest(hash, &leaf).as_ref().to_vec())
+}
+
+/// Judges a server's certificate as a client that trusts `authority` would.
+pub fn verify_server(server: &Identity, authority: &str, host: &str, now: Timestamp) -> Result<()> {
+    let chain = certificates(&server.certificate)?;
+    let (leaf, rest) = chain.split_first().context("there is no certificate")?;
+    let now = UnixTime::since_unix_epoch(now.as_duration().unsigned_abs());
+    WebPkiServerVerifier::builder_with_provider(roots(authority)?.into(), provider())
+        .build()?
+        .verify_server_cert(leaf, rest, &host.try_into()?, &[], now)?;
+    Ok(())
+}
+
+pub(crate) fn signing_key(identity: &Identity) -> Result<Arc<dyn SigningKey>> {
+    Ok(provider().key_provider.load_private_key(key(identity)?)?)
+}
+
+fn roots(authority: &str) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(authority)? {
+        roots.add(certificate).context("the CA's certificate is unusable")?;
+    }
+    Ok(roots)
 }
 
 #[expect(deprecated, reason = "kube uses ring, and one crypto library is enough")]

@@ -16,22 +16,45 @@ use crate::{cli, dev};
 const LONGEST_RUN_DIR: usize = 85;
 
 pub async fn run(given: cli::Agent) -> Result<()> {
-    let cli::Agent { name, bundle, volume, run, pg_bin, record, cluster, user } = given;
+    let cli::Agent { name, bundle, volume, wal_volume, run, pg_bin, record, cluster, user, .. } =
+        given;
+    let memory = given.memory.map(|asked| asked.min(given.memory_limit.unwrap_or(asked)));
     let Some(record) = record else {
         let client = kube::Client::try_from(kube::Config::incluster()?)?;
         let (namespace, cluster) =
             (client.default_namespace().to_owned(), cluster.unwrap_or_default());
         let store = Store::Lease(LeaseStore::new(client.clone(), &namespace, &cluster));
         let service = Some(PrimaryService::new(client, &namespace, &cluster));
-        return pgkeel_agent::run(Options { name, bundle, volume, run, pg_bin, store, service })
-            .await;
+        return pgkeel_agent::run(Options {
+            name,
+            bundle,
+            volume,
+            wal_volume,
+            memory,
+            run,
+            pg_bin,
+            store,
+            service,
+        })
+        .await;
     };
 
     let [bundle, volume, run, record] = [bundle, volume, run, record].map(Detour::prepare);
     dev::become_child(user.as_deref())?;
     let (bundle, volume, run) = (bundle?.path(), volume?.path(), run?.path());
     let store = Store::File(FileStore::new(record?.path()));
-    pgkeel_agent::run(Options { name, bundle, volume, run, pg_bin, store, service: None }).await
+    pgkeel_agent::run(Options {
+        name,
+        bundle,
+        volume,
+        wal_volume,
+        memory,
+        run,
+        pg_bin,
+        store,
+        service: None,
+    })
+    .await
 }
 
 /// A way to a path that works when the direct one does not: because it leads through root's

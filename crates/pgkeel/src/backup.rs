@@ -213,7 +213,7 @@ pub async fn restore(options: cli::Restore) -> Result<()> {
     let restore = Restore { from, time, lsn, backup: options.backup, deadline: None };
     let (name, mut new) =
         (&options.new, PostgresCluster::new(&options.new, spec_of_copy(source.spec, &options.new)));
-    new.spec.restore = Some(restore);
+    (new.spec.restore, new.spec.import, new.spec.hibernate) = (Some(restore), None, None);
     if options.dry_run {
         return crate::say_yaml(&[json!(new)]);
     }

@@ -38,6 +38,8 @@ pub enum Command {
     Backups(Backups),
     /// Make a new cluster from a cluster's backups
     Restore(Restore),
+    /// End a physical import: stop following its source, and take writes
+    Promote(crate::promote::Promote),
     /// Print the manifests that install the operator, for `kubectl apply --server-side -f -`
     Install(Install),
     /// Print the pods and workloads in some files as the webhook would change them
@@ -344,6 +346,12 @@ pub struct Agent {
     pub bundle: PathBuf,
     #[arg(long, value_name = "DIR")]
     pub volume: PathBuf,
+    #[arg(long, value_name = "DIR")]
+    pub wal_volume: Option<PathBuf>,
+    #[arg(long, value_name = "BYTES", env = "PGKEEL_MEMORY")]
+    pub memory: Option<u64>,
+    #[arg(long, value_name = "BYTES", env = "PGKEEL_MEMORY_LIMIT")]
+    pub memory_limit: Option<u64>,
     #[arg(long, value_name = "DIR")]
     pub run: PathBuf,
     #[arg(long, value_name = "DIR")]

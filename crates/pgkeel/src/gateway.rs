@@ -26,7 +26,8 @@ const STOP_LIMIT: Duration = Duration::from_secs(25);
 pub async fn run(options: cli::Gateway) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
     let with_tls = |pass: &GatewayPass| {
-        let gateway = Gateway { identity: pass.server.clone(), peers: options.peers.clone() };
+        let identity = pass.given.as_ref().unwrap_or(&pass.server).clone();
+        let gateway = Gateway { identity, peer: pass.peer.clone(), peers: options.peers.clone() };
         Options { gateway: Some(gateway), ..settings(pass) }
     };
     let pass = read_pass(&options.pass)?;

@@ -8,6 +8,7 @@ mod dev;
 mod failover;
 mod gateway;
 mod inject;
+mod promote;
 mod restart;
 mod sidecar;
 mod status;
@@ -46,6 +47,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Backup(options) => backup::backup(options).await,
             Command::Backups(options) => backup::backups(options).await,
             Command::Restore(options) => backup::restore(options).await,
+            Command::Promote(options) => promote::promote(options).await,
             Command::Job => pgkeel_backup::job::run().await,
             Command::Repository { bundle, scratch } => {
                 agent::serve_repository(bundle, scratch).await

@@ -7,11 +7,11 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use pgkeel_bundle::{Bundle, REPLICATOR, SUPERUSER, parameters};
+use pgkeel_bundle::{Bundle, REPLICATOR, parameters};
 use pgkeel_election::{Address, SyncRule, Upstream};
 
 use crate::process::{Runner, run};
-use crate::slots;
+use crate::{hba, sizing, slots};
 
 pub(crate) const CONFIG_FILE: &str = "postgresql.conf";
 const FEWEST_SENDERS: u32 = 10;
@@ -39,6 +39,8 @@ const FIXED: &[(&str, &str)] = &[
     ("fsync", "on"),
     ("synchronous_commit", "on"),
     ("hot_standby", "on"),
+    // Imported data may have no checksums, and a rewind needs one or the other.
+    ("wal_log_hints", "on"),
     // Every start of a primary must pass the gate.
     ("restart_after_crash", "off"),
     ("wal_receiver_status_interval", "1s"),
@@ -71,6 +73,10 @@ pub struct Config<'a> {
     pub intent: &'a Intent,
     /// It succeeds once a WAL file may be recycled.
     pub archive_command: &'a str,
+    /// The bytes that the instance may count on.
+    pub memory: Option<u64>,
+    /// A volume has next to no room left.
+    pub is_full: bool,
 }
 
 impl Config<'_> {
@@ -82,6 +88,7 @@ impl Config<'_> {
         make_private_dir(self.run)?;
         let mut files = vec![
             ("ca.crt".to_owned(), certificates.authority.clone()),
+            ("client-ca.crt".to_owned(), certificates.client_authority.clone()),
             ("server.pem".to_owned(), format!("{}{}", server.certificate, server.key.expose())),
             ("replicator.crt".to_owned(), certificates.replicator.certificate.clone()),
             ("replicator.key".to_owned(), certificates.replicator.key.expose().to_owned()),
@@ -108,7 +115,9 @@ impl Config<'_> {
         let listen =
             settings.listen_address(self.instance).context("the bundle lacks this instance")?;
         let path = |name: &str| self.run.join(name).display().to_string();
-        let retained = format!("{}MB", settings.max_retained_wal_bytes >> 20);
+        let connections = asked_limit(self.parameters, "max_connections").unwrap_or_default();
+        let of_memory = self.memory.into_iter().flat_map(|it| sizing::of_memory(it, connections));
+        let sized = of_memory.chain(sizing::of_retained_wal(settings.max_retained_wal_bytes));
 
         let mut all = Parameters::new();
         let mut set =
@@ -118,17 +127,20 @@ impl Config<'_> {
             // A rewind is needed just when all clients reconnect at once.
             set("reserved_connections", "2");
         }
-        set("max_slot_wal_keep_size", &retained);
+        sized.for_each(|(name, value)| _ = set(name, &value));
         set("log_line_prefix", &format!("%m {} [%p] ", self.instance));
         self.parameters.iter().for_each(|(name, value)| _ = set(name, value));
         FIXED.iter().for_each(|(name, value)| _ = set(name, value));
+        if self.is_full {
+            set("default_transaction_read_only", "on");
+        }
         set("cluster_name", self.instance);
         set("listen_addresses", &listen.host);
         set("port", &listen.port.to_string());
         set("unix_socket_directories", &format!("\"{}\"", path("").replace('"', "\"\"")));
         set("hba_file", &path("pg_hba.conf"));
         set("ident_file", &path("pg_ident.conf"));
-        set("ssl_ca_file", &path("ca.crt"));
+        set("ssl_ca_file", &path("client-ca.crt"));
         set("ssl_cert_file", &path("server.pem"));
         set("ssl_key_file", &path("server.pem"));
         set("synchronous_standby_names", &standby_names(self.intent.rule.as_ref()));
@@ -155,36 +167,13 @@ impl Config<'_> {
         Ok(lines(&all))
     }
 
-    /// No line for TCP says `trust`, and none names an address: behind a mesh, everyone is local.
     fn hba(&self) -> String {
-        let mut rules = format!(
-            "local all all trust\n\
-             hostssl replication,postgres {REPLICATOR} all cert\n\
-             host all {REPLICATOR},{SUPERUSER} all reject\n"
-        );
-        if self.intent.gate_open {
-            for login in &self.bundle.settings.logins {
-                let database = hba_name(&login.database, self.major);
-                // It could give itself a password, and try other databases.
-                rules += &format!(
-                    "hostssl {database} {0} all cert\nhost all {0} all reject\n",
-                    login.name
-                );
-            }
-            rules += "hostssl all all all scram-sha-256\n";
+        let settings = &self.bundle.settings;
+        match self.intent.gate_open {
+            true => hba::open(&settings.logins, &settings.hba, self.major),
+            false => hba::closed(),
         }
-        rules
     }
-}
-
-/// A database's name as `pg_hba.conf` matches it. From Postgres 16, a leading slash means a pattern.
-fn hba_name(name: &str, major: u32) -> String {
-    let literal = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.into() };
-    let token = match major >= 16 && name.starts_with('/') {
-        true => format!("/^{}$", name.chars().map(literal).collect::<String>()),
-        false => name.to_owned(),
-    };
-    format!("\"{}\"", token.replace('"', "\"\""))
 }
 
 /// Has Postgres itself judge the user's parameters. One bad line would stop it from starting, and
@@ -253,8 +242,13 @@ pub(crate) fn conninfo(to: &Address, run: &Path, key: &str, application: &str) -
         ("keepalives_interval", "5".to_owned()),
         ("keepalives_count", "4".to_owned()),
     ];
+    as_conninfo(options)
+}
+
+pub(crate) fn as_conninfo(options: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let quote = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");
-    options.map(|(name, value)| format!("{name}='{}'", quote(&value))).join(" ")
+    let pairs = options.into_iter().map(|(name, value)| format!("{name}='{}'", quote(&value)));
+    pairs.collect::<Vec<_>>().join(" ")
 }
 
 fn stream_key(upstream: &Upstream) -> String {
@@ -309,14 +303,6 @@ mod tests {
     fn a_value_cannot_leave_its_line() {
         let parameters = Parameters::from([("search_path".into(), "a'\nfsync = off\\".into())]);
         assert_eq!(lines(&parameters), "search_path = 'a''\\nfsync = off\\\\'\n");
-    }
-
-    #[test]
-    fn a_database_is_never_a_keyword_or_a_pattern() {
-        assert_eq!(hba_name("all", 17), r#""all""#);
-        assert_eq!(hba_name("a\" b", 17), r#""a"" b""#);
-        assert_eq!(hba_name("/.*", 17), r#""/^\/\.\*$""#);
-        assert_eq!(hba_name("/.*", 15), r#""/.*""#);
     }
 
     #[test]

@@ -21,18 +21,41 @@ pub async fn initialize(runner: &Runner, into: &Path) -> Result<()> {
         Err(cause) if cause.to_string().contains("locale") => initdb("C").await?,
         done => done?,
     };
-    // What pg_rewind needs, short of a superuser.
+    run_alone(runner, into, None, "postgres", &replicator(runner.programs.major)).await
+}
+
+/// Statements, one to a line, that give the replicator what pg_rewind needs, short of a superuser.
+pub(crate) fn replicator(major: u32) -> String {
     let mut sql = format!(
-        "CREATE ROLE {REPLICATOR} LOGIN REPLICATION IN ROLE pg_monitor\n\
+        "{}\nALTER ROLE {REPLICATOR} LOGIN REPLICATION\nGRANT pg_monitor TO {REPLICATOR}\n\
          GRANT EXECUTE ON FUNCTION pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), \
-         pg_read_binary_file(text), pg_read_binary_file(text, bigint, bigint, boolean) TO {REPLICATOR}\n"
+         pg_read_binary_file(text), pg_read_binary_file(text, bigint, bigint, boolean) TO {REPLICATOR}\n\
+         GRANT CONNECT ON DATABASE postgres TO {REPLICATOR}\n",
+        create_if_missing(REPLICATOR),
     );
-    if runner.programs.major >= 16 {
+    if major >= 16 {
         sql += &format!("GRANT pg_use_reserved_connections TO {REPLICATOR}\n");
     }
+    sql
+}
+
+pub(crate) fn create_if_missing(role: &str) -> String {
+    format!("DO 'BEGIN CREATE ROLE {role}; EXCEPTION WHEN duplicate_object THEN END'")
+}
+
+/// Runs statements in single-user mode, which needs no login. With no `run_dir`, on the data's own
+/// configuration.
+pub(crate) async fn run_alone(
+    runner: &Runner,
+    data: &Path,
+    run_dir: Option<&Path>,
+    database: &str,
+    sql: &str,
+) -> Result<()> {
     let mut single = runner.command("postgres");
-    single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]);
-    run(single.arg(into).arg("postgres"), &sql).await.map(drop)
+    single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off"]);
+    single.args(run_dir.map(|it| format!("--config_file={}", it.join(CONFIG_FILE).display())));
+    run(single.arg("-D").arg(data).arg(database), sql).await.map(drop)
 }
 
 /// Copies the primary into `into`, with all the WAL that it needs.

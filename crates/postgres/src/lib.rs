@@ -5,7 +5,9 @@
 pub mod config;
 pub mod control;
 pub mod copy;
+mod hba;
 pub mod history;
+pub mod import;
 mod logins;
 pub mod postmaster;
 pub mod process;
@@ -13,6 +15,7 @@ pub mod programs;
 pub mod provision;
 pub mod recovery;
 pub mod session;
+mod sizing;
 pub mod slots;
 pub mod source;
 pub mod wal;

@@ -216,7 +216,7 @@ pub(crate) async fn run(command: &mut Command, input: &str) -> Result<String> {
 }
 
 /// Behind a mesh, a connection can be dead with no reset and no failed keepalive.
-async fn goes_idle(pid: Pid) {
+pub(crate) async fn goes_idle(pid: Pid) {
     let counters = || fs::read(format!("/proc/{pid}/io")).ok();
     loop {
         let before = counters();

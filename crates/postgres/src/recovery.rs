@@ -14,7 +14,7 @@ use crate::postmaster::{self, Postmaster, StartAs};
 use crate::process::{Runner, run};
 use crate::session::{Sample, Session};
 
-const PORT: u16 = 5432;
+pub(crate) const PORT: u16 = 5432;
 const STOP_LIMIT: Duration = Duration::from_secs(3600);
 /// WAL that is yet to be read may prepare more transactions than the backup knew of.
 const FEWEST_PREPARED: u64 = 1000;
@@ -30,14 +30,14 @@ pub struct Recovered {
     pub session: Session,
 }
 
-/// Replays until Postgres promotes. `recovery` holds the target and the command that fetches WAL.
-pub async fn recover(
+/// Writes the files for a server that only this process can reach. `own` outranks all else.
+pub(crate) async fn configure(
     runner: &Runner,
     data: &Path,
     run_dir: &Path,
     users: &Parameters,
-    recovery: Parameters,
-) -> Result<Recovered> {
+    own: Parameters,
+) -> Result<()> {
     let mut all: Parameters =
         users.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone())).collect();
     for (name, minimum) in standby_minimums(runner, data).await? {
@@ -55,17 +55,30 @@ pub async fn recover(
         ("logging_collector", "off"),
         ("log_destination", "stderr"),
         ("restart_after_crash", "off"),
+        // The source's subscriptions must not begin to take changes.
+        ("max_logical_replication_workers", "0"),
         ("unix_socket_directories", &path("")),
         ("hba_file", &path("pg_hba.conf")),
         ("ident_file", &path("pg_ident.conf")),
     ];
     all.extend(
-        fixed.map(|(name, value)| (name.to_owned(), value.to_owned())).into_iter().chain(recovery),
+        fixed.map(|(name, value)| (name.to_owned(), value.to_owned())).into_iter().chain(own),
     );
     make_private_dir(run_dir)?;
     replace(run_dir, "pg_hba.conf", "local all all trust\n")?;
     replace(run_dir, "pg_ident.conf", "")?;
-    replace(run_dir, CONFIG_FILE, &lines(&all))?;
+    replace(run_dir, CONFIG_FILE, &lines(&all))
+}
+
+/// Replays until Postgres promotes. `recovery` holds the target and the command that fetches WAL.
+pub async fn recover(
+    runner: &Runner,
+    data: &Path,
+    run_dir: &Path,
+    users: &Parameters,
+    recovery: Parameters,
+) -> Result<Recovered> {
+    configure(runner, data, run_dir, users, recovery).await?;
     postmaster::prepare(data, StartAs::Primary)?;
     let signal = data.join("recovery.signal");
     fs::write(&signal, "")?;
@@ -92,13 +105,16 @@ pub async fn recover(
     }
 }
 
+pub(crate) async fn stop(postmaster: &Postmaster, data: &Path) -> Result<()> {
+    postmaster.signal(Signal::SIGINT);
+    let why = timeout(STOP_LIMIT, postmaster.ended()).await.context("Postgres does not stop")?;
+    anyhow::ensure!(Control::read(data)?.shut_down, "Postgres did not stop cleanly: {why}");
+    Ok(())
+}
+
 impl Recovered {
     pub async fn stop(self, data: &Path) -> Result<()> {
-        self.postmaster.signal(Signal::SIGINT);
-        let why =
-            timeout(STOP_LIMIT, self.postmaster.ended()).await.context("Postgres does not stop")?;
-        anyhow::ensure!(Control::read(data)?.shut_down, "Postgres did not stop cleanly: {why}");
-        Ok(())
+        stop(&self.postmaster, data).await
     }
 
     /// Opens each database and reads its list of tables. Returns how many there are of each.
@@ -122,7 +138,11 @@ impl Recovered {
     }
 }
 
-/// Reads every page of a stopped server's data, and checks its checksum.
-pub async fn check_pages(runner: &Runner, data: &Path) -> Result<()> {
-    run(runner.command("pg_checksums").args(["--check", "-D"]).arg(data), "").await.map(drop)
+/// Reads every page of a stopped server's data, and checks its checksum. False if it has none, as
+/// imported data may.
+pub async fn check_pages(runner: &Runner, data: &Path) -> Result<bool> {
+    match run(runner.command("pg_checksums").args(["--check", "-D"]).arg(data), "").await {
+        Err(cause) if cause.to_string().contains("not enabled") => Ok(false),
+        checked => checked.map(|_| true),
+    }
 }

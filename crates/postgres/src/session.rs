@@ -60,9 +60,14 @@ impl Session {
     }
 
     pub(crate) async fn open_database(run: &Path, port: u16, database: &str) -> Result<Self> {
+        Self::open_as(run, port, database, SUPERUSER).await
+    }
+
+    pub(crate) async fn open_as(run: &Path, port: u16, database: &str, role: &str) -> Result<Self> {
         let mut config = tokio_postgres::Config::new();
-        config.host_path(run).port(port).user(SUPERUSER).dbname(database);
-        config.application_name("pgkeel_agent").options(format!("{OPTIONS} {QUIET}"));
+        config.host_path(run).port(port).user(role).dbname(database);
+        let quiet = if role == SUPERUSER { QUIET } else { "" };
+        config.application_name("pgkeel_agent").options(format!("{OPTIONS} {quiet}"));
         let (client, connection) = in_time(QUERY_LIMIT, config.connect(NoTls)).await?;
         Ok(Self::new(client, connection))
     }
@@ -147,6 +152,14 @@ impl Session {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
             WHERE backend_type = 'client backend' \
             AND NOT (client_addr IS NULL AND application_name = 'pgkeel_agent')";
+        self.rows(sql).await.map(drop)
+    }
+
+    /// Ends the sessions whose transactions have written. Cancelling would report a commit that
+    /// waits for standbys as a success.
+    pub async fn end_writers(&self) -> Result<()> {
+        let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+            WHERE backend_type = 'client backend' AND backend_xid IS NOT NULL AND client_addr IS NOT NULL";
         self.rows(sql).await.map(drop)
     }
 

@@ -101,8 +101,7 @@ pub async fn take(proxy: &Proxy, key: &[u8], is_from_peer: bool) {
     let setup = proxy.setup();
     let Some(front) = setup.front.as_ref().filter(|_| !is_from_peer) else { return };
     let tell = async |address| {
-        // Every replica's certificate has this name.
-        let mut peer = upstream::secure(proxy, address, "localhost").await?;
+        let mut peer = upstream::secure(proxy, address, pgkeel_bundle::PEER_HOST).await?;
         send(&mut peer, PEERS_CANCEL_REQUEST, key).await
     };
     let tell_all = async {

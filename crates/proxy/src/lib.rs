@@ -80,6 +80,8 @@ pub struct Cluster {
 
 pub struct Gateway {
     pub identity: Identity,
+    /// What it shows to its other replicas.
+    pub peer: Identity,
     /// Each a host and a port. Together they resolve to all of the gateway's replicas.
     pub peers: Vec<String>,
 }
@@ -108,15 +110,21 @@ struct Setup {
 
 struct Front {
     tls: TlsAcceptor,
+    /// Its hash, to which clients bind their logins.
     certificate: Vec<u8>,
     peers: Vec<String>,
 }
 
 impl Front {
-    fn new(Gateway { identity, peers }: Gateway) -> Result<Self> {
+    fn new(Gateway { identity, peer, peers }: Gateway) -> Result<Self> {
         let mut tls = Arc::unwrap_or_clone(pgkeel_link::server_config(&identity)?);
+        pgkeel_link::also_serve(&mut tls, pgkeel_bundle::PEER_HOST, &peer)?;
         tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self { tls: Arc::new(tls).into(), certificate: pgkeel_link::leaf(&identity)?, peers })
+        Ok(Self {
+            tls: Arc::new(tls).into(),
+            certificate: pgkeel_link::end_point(&identity)?,
+            peers,
+        })
     }
 
     async fn accept(&self, socket: TcpStream) -> Option<Wire> {

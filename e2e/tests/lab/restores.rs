@@ -56,7 +56,7 @@ fn exactly_the_rows_before_a_moment_come_back_with_the_cluster_or_without_it() -
     };
     let backups = json!({"repositories": [with_key("s3"), {"name": "near", "volume": {"size": "1Gi"}}], "archiveTimeout": "5s"});
     let before =
-        ns.deploy(&shop(json!({"backups": backups, "parameters": {"max_connections": 150}})))?;
+        ns.deploy(&shop(json!({"backups": backups, "parameters": {"max_connections": 150}, "storage": {"size": "10Gi", "wal": {"size": "10Gi"}}})))?;
     let database = ns.read_write()?;
     note(&database, "first")?;
     output(&mut ns.pgkeel("backup --name full")?)?;

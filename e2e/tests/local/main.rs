@@ -5,6 +5,7 @@ mod dev_up;
 mod drivers;
 mod dumps;
 mod failover;
+mod full_disk;
 mod gateway;
 mod inject;
 mod moves;

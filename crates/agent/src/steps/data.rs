@@ -13,7 +13,7 @@ use pgkeel_postgres::{copy, history, wal};
 use tokio::time::{sleep, timeout};
 
 use super::from_backup;
-use crate::instance::Instance;
+use crate::instance::{Instance, State};
 
 /// For the primary's agent to see that somebody rewinds, and to checkpoint.
 const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
@@ -67,6 +67,8 @@ pub async fn rewind(
     id: Id,
     keep_wal: bool,
 ) -> Result<()> {
+    // One that fails costs the data.
+    ensure!(!instance.read(State::is_full), "the volume is full");
     let primary = open_primary(instance, from).await?;
     let checkpointed = async {
         while !primary.has_checkpointed_on(from.timeline).await? {

@@ -21,7 +21,9 @@ const RECEIVER_STOP_LIMIT: Duration = Duration::from_secs(5);
 const STARTS_AFTER_REWIND: u32 = 3;
 
 pub async fn follow(instance: &Arc<Instance>, upstream: &Upstream) -> Result<()> {
-    if instance.read(|state| state.unproven_rewind && state.failures > STARTS_AFTER_REWIND) {
+    if instance.read(|state| {
+        state.unproven_rewind && state.failures > STARTS_AFTER_REWIND && !state.is_full()
+    }) {
         instance.update(|state| state.unproven_rewind = false);
         let failed = Data::Rewinding { source: upstream.claim };
         return instance.change_data(|volume| volume.mark(failed)).await;

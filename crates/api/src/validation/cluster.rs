@@ -13,6 +13,11 @@ pub(super) const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGT
 pub(super) const RESERVED_ROLE: &str = "^(postgres|public|none|pg_.*|pgkeel.*)$";
 pub(super) const NAME_FITS: &str = r"size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')";
 
+const KEEPS_CLASS: &str = "has(self.storageClassName) == has(oldSelf.storageClassName) \
+    && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)";
+const CLASS_IS_FIXED: &str =
+    "storageClassName cannot change: keep the old one, or move the data to a new cluster";
+
 /// The CustomResourceDefinition of `PostgresCluster`.
 pub fn crd() -> Value {
     definition::<PostgresCluster>(columns(), rules())
@@ -37,6 +42,9 @@ fn rules() -> Vec<Rule> {
         size_and_time_rules(),
         parameter_rules(),
         role_rules(),
+        login_rules(),
+        wal_rules(),
+        import_rules(),
         pod_rules(),
         super::backups::rules(),
     ]
@@ -74,7 +82,7 @@ fn name_rules() -> Vec<Rule> {
                 "!(has(oldSelf.status) && has(oldSelf.status.postgresVersion) && {names_a_major} && ({leaves_its_major}))"
             ),
             "spec.image names another major version, which cannot open this data: \
-             create a new cluster, and move the data with pg_dump or logical replication",
+             create a new cluster, and move the data with spec.import (pg_dump) or logical replication",
         ),
         rule("spec.instances", "self >= 1 && self <= 9", "use 1 to 9 instances"),
         rule("spec.image", "self.matches('^[^ \\\\t\\\\n]+$')", "an image's name has no spaces"),
@@ -105,12 +113,7 @@ fn size_and_time_rules() -> Vec<Rule> {
             ),
             "spec.storage.size cannot shrink: keep the old size, or move the data to a new cluster",
         ),
-        rule(
-            "spec.storage",
-            "has(self.storageClassName) == has(oldSelf.storageClassName) \
-             && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",
-            "storageClassName cannot change: keep the old one, or move the data to a new cluster",
-        ),
+        rule("spec.storage", KEEPS_CLASS, CLASS_IS_FIXED),
         rule("spec.sharedMemory", SIZE, "give a size such as 1Gi"),
         rule("spec.failover.maxLag", SIZE, "give a size such as 16Mi"),
         rule(
@@ -141,30 +144,30 @@ fn size_and_time_rules() -> Vec<Rule> {
     ]
 }
 
+/// A value may be a string, a number or a boolean, so it has no type. CEL then knows nothing of the
+/// map either, and can reach it only through `dyn`.
 fn parameter_rules() -> Vec<Rule> {
-    let forbid = |pattern: String, why: &str| {
-        let refused = format!("self.filter(name, name.matches('{pattern}'))");
-        let rule = json!({
-            "rule": format!("!self.exists(name, name.matches('{pattern}'))"),
-            "messageExpression": format!("'%s cannot be set: {why}'.format([{refused}[0]])"),
-            "message": format!("a parameter cannot be set: {why}"),
-        });
-        ("spec.parameters".to_owned(), rule)
+    const ALL: &str = "dyn(self).parameters";
+    let each = |holds: &str, message: &str| {
+        let (path, mut rule) =
+            rule("spec", format!("!has({ALL}) || {ALL}.all(name, {holds})"), message);
+        rule["fieldPath"] = ".parameters".into();
+        (path, rule)
     };
     let reserved = RESERVED.iter().map(|group| {
-        forbid(format!("(?i)^({})$", group.names.join("|").replace('*', "[^.]*")), group.instead)
+        let pattern = format!("(?i)^({})$", group.names.join("|").replace('*', "[^.]*"));
+        let (is_it, why) = (format!("name.matches('{pattern}')"), group.instead);
+        let (path, mut rule) =
+            each(&format!("!{is_it}"), &format!("a parameter cannot be set: {why}"));
+        rule["messageExpression"] =
+            format!("'%s cannot be set: {why}'.format([{ALL}.filter(name, {is_it})[0]])").into();
+        (path, rule)
     });
-    let well_formed = rule(
-        "spec.parameters",
-        "self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*)?$'))",
+    let well_formed = each(
+        "name.matches('^[A-Za-z_][A-Za-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*)?$')",
         "a parameter's name has only letters, digits and underscores, and at most one dot",
     );
-    let wal_level = rule(
-        "spec.parameters",
-        "!('wal_level' in self) || self['wal_level'] != 'minimal'",
-        "wal_level cannot be minimal: standbys need replica or logical",
-    );
-    reserved.chain([well_formed, wal_level]).collect()
+    reserved.chain([well_formed]).collect()
 }
 
 fn role_rules() -> Vec<Rule> {
@@ -203,6 +206,107 @@ fn role_rules() -> Vec<Rule> {
             "each owner in spec.databases must be declared in spec.roles: add the role there",
         ),
     ]
+}
+
+fn login_rules() -> Vec<Rule> {
+    let name = |path| rule(path, NAME_FITS, "use at most 63 bytes, and no control characters");
+    vec![
+        name("spec.hba.*.databases.*"),
+        name("spec.hba.*.roles.*"),
+        rule("spec.hba.*.address", "isCIDR(self)", "give a network such as 10.0.0.0/8 or fd00::/8"),
+        rule(
+            "spec.roles.*.memberOf.*",
+            "!self.matches('^(postgres|pgkeel.*)$')",
+            "this role is reserved for pgkeel: set superuser, or choose another",
+        ),
+        rule(
+            "spec.roles.*.validUntil",
+            "self == 'infinity' || self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:.]+(Z|[-+][0-9:]+)$')",
+            "give a time with its zone, such as \"2030-01-01T00:00:00Z\", or infinity",
+        ),
+        rule(
+            "spec.certificates.overlap",
+            between("0s", "2160h"),
+            "give a time from 0s to 2160h, such as 1h",
+        ),
+    ]
+}
+
+fn wal_rules() -> Vec<Rule> {
+    let at_least =
+        |size: &str| format!("!quantity(self.spec.storage.wal.size).isLessThan(quantity({size}))");
+    vec![
+        rule(
+            "spec.storage.wal.size",
+            format!("{SIZE} && quantity(self).isGreaterThan(quantity('0'))"),
+            "give a size such as 5Gi",
+        ),
+        rule(
+            "spec.storage",
+            "has(self.wal) == has(oldSelf.wal)",
+            "wal can be set only at creation: keep it as it was, or move the data to a new cluster",
+        ),
+        rule("spec.storage.wal", KEEPS_CLASS, CLASS_IS_FIXED),
+        rule(
+            "",
+            format!(
+                "!has(self.spec.storage.wal) || !has(oldSelf.spec.storage.wal) || !isQuantity(self.spec.storage.wal.size) \
+                 || {} || has(oldSelf.status) && has(oldSelf.status.walVolumeSize) && {}",
+                at_least("oldSelf.spec.storage.wal.size"),
+                at_least("oldSelf.status.walVolumeSize"),
+            ),
+            "spec.storage.wal.size cannot shrink: keep the old size, or move the data to a new cluster",
+        ),
+    ]
+}
+
+/// In CEL, `import` is a reserved word.
+fn import_rules() -> Vec<Rule> {
+    vec![
+        rule(
+            "spec",
+            "!(has(self.restore) && has(self.__import__))",
+            "a cluster has one origin: give either restore or import",
+        ),
+        rule(
+            "spec.import",
+            "self.method == 'Dump' || !has(self.databases)",
+            "a Physical import copies every database: remove databases, or use method Dump",
+        ),
+        rule(
+            "spec.import",
+            "self.method == 'Physical' || !has(self.slot)",
+            "only a Physical import uses a slot: remove it",
+        ),
+        rule(
+            "spec.import.from.host",
+            "self.matches('^[-._:A-Za-z0-9]+$') && (isIP(self) || !self.contains(':'))",
+            "give one host name or address, and the port in port",
+        ),
+        rule(
+            "spec.import.from",
+            "has(self.caSecretRef) || !has(self.sslMode) || !self.sslMode.startsWith('verify')",
+            "this sslMode needs the source's CA: add caSecretRef",
+        ),
+    ]
+}
+
+/// The agent has Postgres itself judge the values.
+pub(crate) fn parameters(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "type": "object", "maxProperties": 256,
+        "additionalProperties": {"x-kubernetes-preserve-unknown-fields": true},
+    })
+}
+
+pub(crate) fn quantities(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "type": "object", "maxProperties": 16,
+        "additionalProperties": {
+            "x-kubernetes-int-or-string": true,
+            "pattern": "^[0-9]+([.][0-9]+)?([KMGTP]i|[mkMGTP])?$",
+        },
+    })
 }
 
 /// The commonest mistakes. The operator checks the merged pod for the rest.

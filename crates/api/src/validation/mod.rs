@@ -12,7 +12,7 @@ pub use access::access_crd;
 pub use backups::backup_crd;
 pub use cloud_sql::cloud_sql_crd;
 pub use cluster::crd;
-pub(crate) use cluster::pod_template;
+pub(crate) use cluster::{parameters, pod_template, quantities};
 
 const DURATION: &str =
     r"self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]+)?s|[0-9]+ms)?$') && self != ''";

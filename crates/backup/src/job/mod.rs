@@ -3,6 +3,7 @@
 
 mod backup;
 mod fetch;
+mod import;
 mod restore;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ pub use restore::RESTORED_DIR;
 pub const TASK_VARIABLE: &str = "PGKEEL_TASK";
 /// A line of the log that begins so goes on with a percentage, which the operator reads.
 pub const PROGRESS: &str = "pgkeel: copied ";
+/// And one that begins so, with what the Job is doing or waiting for.
+pub const STANDING: &str = "pgkeel: now ";
 /// The kubelet copies it into the pod's status.
 const REPORT_FILE: &str = "/dev/termination-log";
 const NETWORK_LIMIT: Duration = Duration::from_secs(120);
@@ -57,6 +60,12 @@ pub enum Work {
     Verify {
         repository: String,
     },
+    Follow {
+        slot: Option<String>,
+    },
+    Dump {
+        databases: Vec<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,7 +94,8 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Done {
-    /// The label of the backup that was taken or read. None if a restore found data, and left it.
+    /// The label of the backup that was taken or read, or an import's host. None if the volume
+    /// held data, which was left alone.
     pub backup: Option<String>,
     pub message: String,
 }
@@ -142,6 +152,8 @@ async fn work(task: &Task) -> Result<Done, Failure> {
         Work::Look => restore::existing_data(task)
             .ok_or_else(|| Failure::passing("the volume is empty, so the restore can begin")),
         Work::Verify { repository } => restore::verify(task, &bundle, repository).await,
+        Work::Follow { slot } => import::follow(task, &bundle, slot.as_deref()).await,
+        Work::Dump { databases } => import::dump(task, &bundle, databases).await,
     }
 }
 
@@ -151,7 +163,8 @@ async fn await_network(task: &Task, bundle: &Bundle) {
     let began = Instant::now();
     loop {
         let has_answered = match (&task.work, bundle.agents(&bundle.settings.members)) {
-            (Work::Look, _) => true,
+            // An import waits for its source itself.
+            (Work::Look | Work::Follow { .. } | Work::Dump { .. }, _) => true,
             (Work::Restore(_), _) | (_, None) => {
                 restore::is_source_within_reach(task, bundle).await
             }
@@ -170,6 +183,7 @@ async fn hook(task: &Task, which: &str, words: &[String], told: &[(&str, &str)])
         Work::Backup(_) => "backup",
         Work::Restore(_) | Work::Look => "restore",
         Work::Verify { .. } => "verify",
+        Work::Follow { .. } | Work::Dump { .. } => "import",
     };
     let mut command = tokio::process::Command::new(program);
     command.args(arguments).env("PGKEEL_JOB", job).envs(told.iter().copied()).kill_on_drop(true);
@@ -190,6 +204,12 @@ fn write(report: &Report) {
 }
 
 fn tell_progress(percent: u8) {
+    tell(format_args!("{PROGRESS}{percent}%"));
+}
+
+/// For the operator, which reads it from the log.
+fn tell(line: std::fmt::Arguments) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "{PROGRESS}{percent}%").ok();
+    // In one write, since Postgres's log goes the same way.
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
 }

@@ -85,9 +85,12 @@ pub async fn verify(task: &Task, bundle: &Bundle, repository: &str) -> Result<Do
     let (databases, tables) = recovered.read_catalogs(&restorer.run_dir()).await?;
     recovered.stop(&restorer.data).await?;
     restorer.check_end(&catalog, &Target::End)?;
-    check_pages(&restorer.runner()?, &restorer.data).await?;
+    let pages = match check_pages(&restorer.runner()?, &restorer.data).await? {
+        true => "found every page's checksum right",
+        false => "could not check its pages, which have no checksums",
+    };
     let message = format!(
-        "restored {} and its WAL, opened {databases} databases with {tables} tables, and found every page's checksum right",
+        "restored {} and its WAL, opened {databases} databases with {tables} tables, and {pages}",
         backup.label
     );
     Ok(Done { message, backup: Some(backup.label.clone()) })
@@ -105,7 +108,7 @@ pub async fn is_source_within_reach(task: &Task, bundle: &Bundle) -> bool {
     passing.inspect(|failure| tracing::warn!("waiting for the repository: {failure}")).is_none()
 }
 
-fn remove(dir: &Path) -> std::io::Result<()> {
+pub fn remove(dir: &Path) -> std::io::Result<()> {
     if dir.exists() { fs::remove_dir_all(dir) } else { Ok(()) }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{EpochMemory, Since, Turn, resize};
-use crate::{Activity, Lsn, Name, Postgres, Primary, Shutdown, Step, SyncRule, Vitals};
+use crate::{Activity, Disk, Lsn, Name, Postgres, Primary, Shutdown, Step, SyncRule, Vitals};
 
 /// How long a stopped primary tries to yield before it restarts without the record.
 const YIELD_FOR: Duration = Duration::from_secs(1);
@@ -90,7 +90,7 @@ fn restart(turn: &mut Turn, memory: &mut Memory, clean: bool) {
     }
     // Under `Async` a restart keeps commits that a failover would lose, so it gets one try.
     let slow = !clean && !record.quorum.lossy;
-    let should_go = slow || memory.starts > 1 || seen.leaving;
+    let should_go = ((slow || memory.starts > 1) && !are_all_full(turn)) || seen.leaving;
     let yields = memory.successor.is_some() || (should_go && others_can_elect(turn));
     if yields {
         turn.next.raise_epoch(memory.successor.clone());
@@ -100,6 +100,13 @@ fn restart(turn: &mut Turn, memory: &mut Memory, clean: bool) {
         memory.starts = memory.starts.saturating_add(1);
         turn.step = Some(Step::Resume { claim: record.claim.id, rule: record.rule() });
     }
+}
+
+/// Then the next primary would only fill its own volume, and hand over in turn.
+fn are_all_full(turn: &Turn) -> bool {
+    let mut roomy = turn.record.who(|report| report.notes.disk.is_none());
+    roomy.remove(turn.seen.me);
+    turn.seen.notes.disk == Some(Disk::Full) && roomy.is_empty()
 }
 
 fn others_can_elect(turn: &Turn) -> bool {

@@ -11,14 +11,14 @@ use kube::api::{DynamicObject, Patch};
 use kube::runtime::reflector::ObjectRef;
 use pgkeel_api::names::{self, ACCESS_LABEL, MANAGED_BY};
 use pgkeel_api::{PostgresAccess, PostgresCluster, Problem, Target};
-use pgkeel_bundle::{Credential, PASS_FILE, PASSWORD_KEY, Pass, instance_names};
+use pgkeel_bundle::{Authorities, Credential, PASS_FILE, PASSWORD_KEY, Pass, instance_names};
 use pgkeel_election::{decode_versioned, encode_versioned};
 use pgkeel_link::{Authority, Secret};
 use serde_json::{Value, json};
 
 use super::Shared;
 use super::worker::CONCURRENCY;
-use crate::cluster::{Kind, addresses, read_authority};
+use crate::cluster::{Kind, addresses, read_authorities};
 use crate::objects::{applied, refused, secret_data, secret_text};
 use crate::rules::Entry;
 
@@ -115,7 +115,8 @@ async fn write(
     if permitted.is_ok() {
         let secret =
             Kind::Secret.api(&shared.client, home).get_opt(&names::authority(cluster_name)).await;
-        authority = secret.map_err(cannot)?.and_then(|it| read_authority(cluster_name, &it));
+        authority =
+            secret.map_err(cannot)?.and_then(|it| read_authorities(cluster_name, &it)?.ok());
         if authority.is_none() {
             return Err(Problem::new(
                 STARTING,
@@ -138,7 +139,7 @@ async fn write(
 pub fn secret(
     access: &PostgresAccess,
     cluster: &PostgresCluster,
-    authority: Option<&Authority>,
+    authority: Option<&Authorities>,
     old: Option<&DynamicObject>,
     now: Timestamp,
 ) -> anyhow::Result<Option<Value>> {
@@ -148,22 +149,21 @@ pub fn secret(
     let old_pass = old.and_then(|it| decode_versioned::<Pass>(&secret_text(it, PASS_FILE)?).ok());
     let old_password = old.and_then(|it| secret_text(it, PASSWORD_KEY)).filter(|it| !it.is_empty());
     let login = access.login();
-    let issue = |authority: &Authority| {
+    let issue = |authority: &Authorities| {
         let members = instance_names(&cluster.name_any(), cluster.spec.instance_count());
         let agents = addresses(cluster).into_iter().filter(|(name, _)| members.contains(name));
         let kept =
             old_pass.as_ref().filter(|it| it.login == login).and_then(|it| it.credential.clone());
         let (identity, renew_at) =
-            match kept.filter(|it| it.authority == authority.certificate() && now < it.renew_at) {
+            match kept.filter(|it| it.authority == authority.trusted() && now < it.renew_at) {
                 Some(kept) => (kept.identity, kept.renew_at),
                 None => (authority.issue_client(&login.name, now)?, now + Authority::RENEW_AFTER),
             };
-        let (authority, agents) =
-            (authority.certificate().to_owned(), agents.map(|(_, it)| it).collect());
+        let (authority, agents) = (authority.trusted(), agents.map(|(_, it)| it).collect());
         anyhow::Ok(Credential { authority, identity, renew_at, agents })
     };
     // Running applications hold the password, so a Secret that is deleted comes back with the same.
-    let derived = || Some(authority?.0.key.derive(&access.uid()?));
+    let derived = || Some(authority?.token(&access.uid()?));
     let pass = Pass {
         password: old_password.map(Secret::from).or_else(derived).unwrap_or_else(Secret::generate),
         credential: authority.map(issue).transpose()?,

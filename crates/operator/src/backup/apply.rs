@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource, ResourceExt};
+use pgkeel_api::names::BUNDLE_REVISION;
 use pgkeel_api::{BackupStatus, Phase, PostgresBackup};
 use serde_json::json;
 
@@ -13,7 +14,7 @@ use super::Plan;
 use super::observe::list_backups;
 use super::run::{self, Leftover};
 use crate::events::tell;
-use crate::objects::{applied, is_race, refused};
+use crate::objects::{applied, is_race, narrow, refused};
 
 /// A Job is made before a status names it. One that is never named is a leftover, and is removed.
 pub async fn apply(client: &Client, namespace: &str, plan: &mut Plan) -> Result<()> {
@@ -47,13 +48,18 @@ pub async fn apply(client: &Client, namespace: &str, plan: &mut Plan) -> Result<
                     .statuses
                     .iter_mut()
                     .map(|(_, it)| &mut it.run)
-                    .chain(plan.restore.as_mut().map(|it| &mut it.run))
+                    .chain(plan.restore.iter_mut().chain(&mut plan.import).map(|it| &mut it.run))
                     .chain(verification);
                 runs.filter(|it| it.job.as_deref() == Some(name))
                     .for_each(|it| run::end(it, Err(&why), jiff::Timestamp::now()));
             }
             made => drop(made.with_context(|| format!("cannot make the Job {name}"))?),
         }
+    }
+    if let Some((pod, revision)) = &plan.refresh {
+        let mark = Patch::Merge(json!({"metadata": {"annotations": {BUNDLE_REVISION: revision}}}));
+        let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+        unless_raced(pods.patch_metadata(pod, &narrow(), &mark).await.map(drop))?;
     }
     for (backup, status) in &plan.statuses {
         publish(client, backup, status).await?;

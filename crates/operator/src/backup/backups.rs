@@ -163,7 +163,7 @@ fn begin(
         owner,
         work: Work::Backup(order),
         image,
-        repository,
+        repository: Some(repository),
         has_server: true,
         data: None,
     };

@@ -1,4 +1,4 @@
-//! The Job for a backup, a restore or a verification.
+//! The Job for a backup, a restore, an import or a verification.
 
 use pgkeel_api::names::{self, JOB_CONTAINER, JOB_LABEL, MANAGED_BY, REPOSITORY_LABEL};
 use pgkeel_backup::REPOSITORY_MOUNT;
@@ -21,7 +21,7 @@ pub struct Order<'a> {
     pub work: Work,
     /// Unless `backups.job.image` says otherwise.
     pub image: &'a str,
-    pub repository: &'a Repository,
+    pub repository: Option<&'a Repository>,
     /// Whether that repository's server runs, and so has its volume on some node.
     pub has_server: bool,
     /// The volume to restore into.
@@ -80,7 +80,8 @@ pub fn build(facts: &Facts, order: Order) -> Value {
         );
     };
     order.data.into_iter().for_each(|volume| mount("data", DATA_MOUNT, volume, false));
-    if let Some(volume) = order.repository.volume.as_ref().filter(|_| !only_looks) {
+    if let Some(volume) = order.repository.and_then(|it| it.volume.as_ref()).filter(|_| !only_looks)
+    {
         mount(
             "repository",
             REPOSITORY_MOUNT,

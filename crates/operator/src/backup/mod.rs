@@ -1,4 +1,4 @@
-//! A cluster's backups, its restore and its verifications: the second half of its reconciliation.
+//! A cluster's backups, its restore or import, and its verifications: the second half of its reconciliation.
 //!
 //! ```text
 //! observe ──> plan (backups, schedule, restore, verify, health) ──> apply
@@ -10,6 +10,7 @@
 mod apply;
 mod backups;
 mod health;
+mod import;
 mod job;
 mod observe;
 mod restore;
@@ -56,6 +57,9 @@ pub(crate) struct Plan {
     pub leftovers: Vec<run::Leftover>,
     pub status: Option<BackupsStatus>,
     pub restore: Option<RestoreStatus>,
+    pub import: Option<RestoreStatus>,
+    /// A pod that should see this revision of the bundle now, not within a minute.
+    pub refresh: Option<(String, String)>,
     /// What keeps the cluster from starting.
     pub restoring: Option<Problem>,
     pub health: Option<Result<Problem, Problem>>,
@@ -71,8 +75,12 @@ impl Plan {
 pub(crate) fn plan(facts: &Facts) -> Plan {
     let mut plan = Plan { leftovers: run::leftovers(facts), ..Plan::default() };
     restore::plan(facts, &mut plan);
+    import::plan(facts, &mut plan);
     backups::plan(facts, &mut plan);
-    if let Some(spec) = &facts.seen.cluster.spec.backups {
+    if facts.seen.cluster.spec.hibernates() {
+        // Nothing is due, and what was last known of the repositories stands.
+        plan.status = facts.seen.cluster.status.as_ref().and_then(|it| it.backups.clone());
+    } else if let Some(spec) = &facts.seen.cluster.spec.backups {
         schedule::plan(facts, spec, &mut plan);
         let verification = verify::plan(facts, spec, &mut plan);
         let status =

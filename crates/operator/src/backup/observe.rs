@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::{ListParams, LogParams};
 use kube::{Api, Client, ResourceExt};
 use pgkeel_api::PostgresBackup;
-use pgkeel_api::names::{BACKUP_LABEL, JOB_CONTAINER, JOB_LABEL};
+use pgkeel_api::names::{BACKUP_LABEL, BUNDLE_REVISION, JOB_CONTAINER, JOB_LABEL};
 use pgkeel_backup::job::Report;
 
 use crate::cluster::{Seen, latest_refusal, why_stuck};
@@ -27,6 +27,8 @@ pub struct Jobs {
 pub struct Job {
     pub created: Timestamp,
     pub pod: Option<String>,
+    /// The revision of the bundle that its pod was last told of.
+    pub bundle_revision: Option<String>,
     /// Nothing of it runs, or ever will.
     pub has_finished: bool,
     pub deleted_at: Option<Timestamp>,
@@ -66,7 +68,7 @@ pub async fn list_backups(
 pub async fn observe(client: &Client, seen: &Seen) -> Result<Jobs> {
     let backups = list_backups(client, seen.namespace(), seen.name()).await?;
     let spec = &seen.cluster.spec;
-    if backups.is_empty() && spec.backups.is_none() && spec.restore.is_none() {
+    if backups.is_empty() && spec.backups.is_none() && !spec.begins_with_a_copy() {
         return Ok(Jobs::default());
     }
     let ours = ListParams::default().labels(&format!("{JOB_LABEL}={}", seen.name()));
@@ -144,6 +146,7 @@ impl Job {
         Self {
             created: job.creation_timestamp().map(|it| it.0).unwrap_or_default(),
             pod: pod.map(ResourceExt::name_any),
+            bundle_revision: pod.and_then(|it| it.annotations().get(BUNDLE_REVISION).cloned()),
             has_finished: match pod {
                 Some(_) => {
                     all_ended || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))

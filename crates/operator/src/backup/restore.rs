@@ -131,7 +131,7 @@ fn advance(facts: &Facts, spec: &Restore, status: &mut RestoreStatus, plan: &mut
                             owner: job::owner("PostgresCluster", &cluster.metadata),
                             work: if looks_first { Work::Look } else { Work::Restore(target) },
                             image: &cluster.spec.image,
-                            repository: &source.repository,
+                            repository: Some(&source.repository),
                             has_server: source.cluster.is_some(),
                             data: Some(json!({"persistentVolumeClaim": {"claimName": claim}})),
                         },

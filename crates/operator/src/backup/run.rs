@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use pgkeel_api::{Phase, PostgresBackup, Run};
 use pgkeel_backup::Failure;
-use pgkeel_backup::job::{Done, PROGRESS};
+use pgkeel_backup::job::{Done, PROGRESS, STANDING};
 
 use super::Facts;
 use super::observe::Job;
@@ -37,7 +37,7 @@ pub enum Standing {
 /// The Jobs that some status still waits for.
 pub fn awaited(seen: &Seen, backups: &[PostgresBackup]) -> BTreeSet<String> {
     let status = seen.cluster.status.as_ref();
-    let restore = status.and_then(|it| Some(&it.restore.as_ref()?.run));
+    let restore = status.and_then(|it| Some(&it.restore.as_ref().or(it.import.as_ref())?.run));
     let verification = status.and_then(|it| it.backups.as_ref()?.verification.as_ref());
     let runs = backups
         .iter()
@@ -124,7 +124,10 @@ pub fn follow(run: &mut Run, facts: &Facts) -> Standing {
                 ))));
             }
             (Some(why), _) => sentence(&format!("its pod cannot start: {why}")),
-            (None, true) => waits.map_or("It is under way.".into(), sentence),
+            (None, true) => {
+                let standing = job.log.lines().rev().find_map(|line| line.strip_prefix(STANDING));
+                waits.or(standing).map_or("It is under way.".into(), sentence)
+            }
             (None, false) => "Its pod is starting.".into(),
         };
         return Standing::Working;

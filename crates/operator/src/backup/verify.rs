@@ -46,7 +46,7 @@ pub fn plan(facts: &Facts, spec: &Backups, plan: &mut Plan) -> Option<Run> {
                 owner: job::owner("PostgresCluster", &cluster.metadata),
                 work: Work::Verify { repository: name.clone() },
                 image: facts.seen.primary_image()?,
-                repository,
+                repository: Some(repository),
                 has_server: true,
                 data: Some(json!({"ephemeral": {"volumeClaimTemplate": {"spec": scratch}}})),
             },

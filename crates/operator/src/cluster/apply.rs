@@ -4,7 +4,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource, ResourceExt};
-use pgkeel_api::{AVAILABLE, BACKUPS_HEALTHY, ClusterStatus, PostgresCluster, READY};
+use pgkeel_api::{
+    AVAILABLE, BACKUPS_HEALTHY, ClusterStatus, PostgresCluster, READY, STORAGE_HEALTHY,
+};
 use pgkeel_election::{Id, request_restart, request_switchover};
 use pgkeel_store::{LeaseStore, Store};
 use serde_json::json;
@@ -34,10 +36,8 @@ pub async fn apply(client: &Client, seen: &Seen, plan: &mut Plan) {
             break;
         }
     }
-    for name in &plan.volumes_to_grow {
-        let size = Patch::Merge(
-            json!({"spec": {"resources": {"requests": {"storage": seen.cluster.spec.storage.size}}}}),
-        );
+    for (name, size) in &plan.volumes_to_grow {
+        let size = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": size}}}}));
         if let Err(cause) = Kind::Volume.api(client, namespace).patch(name, &narrow, &size).await {
             plan.problem.get_or_insert(refused(format!("grow the volume {name}"), cause));
         }
@@ -138,6 +138,7 @@ pub async fn publish(
             "Healthy",
             "Starting",
             "Restoring",
+            "Importing",
             "Updating",
             "Resizing",
             "Reconfiguring",
@@ -145,38 +146,31 @@ pub async fn publish(
         ];
         let is_first_start = old.postgres_version.is_none() && ready.reason == "WaitingForStandbys";
         let lost_writes = is_true(&old, AVAILABLE) && !is_true(status, AVAILABLE);
-        let is_routine =
-            (routine.contains(&ready.reason.as_str()) || is_first_start) && !lost_writes;
+        let is_routine = ready.reason == super::HIBERNATING
+            || (routine.contains(&ready.reason.as_str()) || is_first_start) && !lost_writes;
         let kind = if is_routine { EventType::Normal } else { EventType::Warning };
         tell(client, &cluster.object_ref(&()), kind, &ready.reason, &ready.message).await;
     }
-    let was = old.condition(BACKUPS_HEALTHY).map(|it| &it.reason);
-    if let Some(backups) = status
-        .condition(BACKUPS_HEALTHY)
-        .filter(|it| it.status != "True" && was.is_some_and(|was| *was != it.reason))
-    {
-        tell(
-            client,
-            &cluster.object_ref(&()),
-            EventType::Warning,
-            &backups.reason,
-            &backups.message,
-        )
-        .await;
+    let warn = async |reason: &str, message: &str| {
+        tell(client, &cluster.object_ref(&()), EventType::Warning, reason, message).await
+    };
+    for kind in [BACKUPS_HEALTHY, STORAGE_HEALTHY] {
+        if let Some((was, is)) = old.condition(kind).zip(status.condition(kind))
+            && is.status != "True"
+            && was.reason != is.reason
+        {
+            warn(&is.reason, &is.message).await;
+        }
     }
-    if let Some(restore) = status
-        .restore
-        .as_ref()
-        .filter(|it| it.skipped && old.restore.as_ref().is_none_or(|old| !old.skipped))
-    {
-        tell(
-            client,
-            &cluster.object_ref(&()),
-            EventType::Warning,
-            "RestoreSkipped",
-            &restore.run.message,
-        )
-        .await;
+    for (reason, was, is) in [
+        ("RestoreSkipped", &old.restore, &status.restore),
+        ("ImportSkipped", &old.import, &status.import),
+    ] {
+        if let Some(is) = is.as_ref().filter(|it| it.skipped)
+            && was.as_ref().is_none_or(|it| !it.skipped)
+        {
+            warn(reason, &is.run.message).await;
+        }
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod plan;
 mod pods;
 mod roll;
 mod status;
+mod storage;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -35,15 +36,21 @@ use tokio::sync::watch;
 use crate::rules::{Change, Rules};
 use crate::{Operator, backup};
 pub(crate) use build::{
-    Kind, addresses, claim_spec, has_older_volume, instances_with_volumes, pod, read_authority,
-    source,
+    Kind, addresses, claim_spec, has_older_volume, import, instances_with_volumes, pod,
+    read_authorities, source,
 };
 pub(crate) use observe::{Seen, latest_refusal};
 pub(crate) use pods::why_stuck;
 pub use pods::{Instance, list_instances};
 
+/// The reason given while `spec.hibernate` is set.
+pub const HIBERNATING: &str = "Hibernating";
+
 /// The reasons for not being ready that come from the operator, and not from the record.
-pub const OWN_REASONS: [&str; 12] = [
+pub const OWN_REASONS: [&str; 15] = [
+    HIBERNATING,
+    "Importing",
+    "ImportFailed",
     "Restoring",
     "RestoreFailed",
     "ServiceStale",
@@ -169,10 +176,12 @@ async fn reconcile(context: &Context, namespace: &str, name: &str) -> anyhow::Re
     let status = status::status(&seen, &plan, &backups, operator, now);
     apply::publish(&context.client, &seen.cluster, &status).await?;
     let is_ready = status.condition(pgkeel_api::READY).is_some_and(|it| it.status == "True");
-    let waits_for_a_person =
-        status.condition(pgkeel_api::READY).is_some_and(|it| it.reason == roll::PENDING);
+    let waits_for_a_person = status
+        .condition(pgkeel_api::READY)
+        .is_some_and(|it| [roll::PENDING, HIBERNATING].contains(&it.reason.as_str()));
     let resync = if is_ready || waits_for_a_person { RESYNC } else { RESYNC_UNTIL_READY };
-    let waits = [plan.roll.window_opens_in, backups.look_again_in];
+    let rotates_in = plan.rotation.and_then(|(_, at)| at.duration_since(now).try_into().ok());
+    let waits = [plan.roll.window_opens_in, backups.look_again_in, rotates_in];
     Ok(Action::requeue(waits.into_iter().flatten().fold(resync, Duration::min)))
 }
 

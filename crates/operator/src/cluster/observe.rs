@@ -55,7 +55,7 @@ impl Seen {
     /// The instances are made only once there is data for them.
     pub fn awaits_restore(&self) -> bool {
         let has_instances = self.object(Kind::StatefulSet, self.name()).is_some();
-        self.cluster.spec.restore.is_some() && !self.cluster.is_restored() && !has_instances
+        self.cluster.spec.begins_with_a_copy() && !self.cluster.is_restored() && !has_instances
     }
 
     /// The image that the primary was started from, whatever the spec says by now.

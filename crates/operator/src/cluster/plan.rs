@@ -17,14 +17,15 @@ use crate::Operator;
 pub struct Plan {
     /// The objects whose intent has changed, or that are missing, in the order in which to apply them.
     pub objects: Vec<(Key, Value)>,
-    /// The volumes that are smaller than the spec asks.
-    pub volumes_to_grow: Vec<String>,
+    /// The volumes that are smaller than the spec asks, and that size.
+    pub volumes_to_grow: Vec<(String, String)>,
     /// Narrow patches to pods' metadata.
     pub pod_patches: BTreeMap<Name, Value>,
     pub roll: Roll,
     pub health: Health,
     pub bundle: Option<Bundle>,
     pub problem: Option<Problem>,
+    pub rotation: Option<build::Rotation>,
     /// The servers of repositories that have left the spec.
     pub servers_to_stop: Vec<String>,
     /// An object was refused, so those after it were not written.
@@ -50,11 +51,13 @@ pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
     let is_taken_up = set.is_some_and(|it| {
         it.data["status"]["observedGeneration"].as_i64() == it.metadata.generation
     });
-    roll.action = roll.action.filter(|_| is_taken_up && !has_writes);
+    roll.action =
+        roll.action.filter(|_| is_taken_up && !has_writes && !seen.cluster.spec.hibernates());
     Plan {
         volumes_to_grow: build::volumes_to_grow(seen),
         servers_to_stop: build::retired_servers(seen),
         is_cut_short: false,
+        rotation: built.as_ref().ok().and_then(|it| it.rotation),
         pod_patches: pod_patches(seen, revision),
         problem: built
             .as_ref()

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use pgkeel_api::{
-    AVAILABLE, BACKUPS_HEALTHY, ClusterStatus, Conditions, InstanceStatus, READY, names,
-    parse_bytes,
+    AVAILABLE, BACKUPS_HEALTHY, ClusterStatus, Conditions, InstanceStatus, READY, STORAGE_HEALTHY,
+    names,
 };
 use pgkeel_election::{Name, Record};
 
-use super::build::{Kind, volumes};
+use super::build::{Kind, Template};
 use super::observe::Seen;
 use super::plan::Plan;
 use super::roll::PENDING;
@@ -48,21 +48,26 @@ pub fn status(
         record.zip(primary).and_then(|(record, primary)| record.report(primary)?.notes.major);
     ClusterStatus {
         observed_generation: generation,
-        conditions: [available, ready]
-            .into_iter()
-            .chain(backups.health.as_ref().map(|it| conditions.of(BACKUPS_HEALTHY, it)))
-            .collect(),
+        conditions: [
+            available,
+            ready,
+            conditions.of(STORAGE_HEALTHY, &super::storage::judge(seen)),
+        ]
+        .into_iter()
+        .chain(backups.health.as_ref().map(|it| conditions.of(BACKUPS_HEALTHY, it)))
+        .collect(),
         backups: backups.status.clone(),
         restore: backups.restore.clone(),
-        primary: primary.cloned(),
+        import: backups.import.clone(),
+        ca_rotation: plan.rotation.map(|(stage, at)| {
+            format!("{stage}. That lasts until {at:.0}, and until every instance has taken it up.")
+        }),
+        primary: primary.filter(|_| !seen.cluster.spec.hibernates()).cloned(),
         epoch: record.and_then(|record| record.epoch.try_into().ok()).or(old.epoch),
         durability: Some(seen.cluster.durability()),
         postgres_version: major.and_then(|major| major.try_into().ok()).or(old.postgres_version),
-        volume_size: volumes(seen)
-            .into_iter()
-            .map(|(_, size)| size)
-            .max_by_key(|size| parse_bytes(size))
-            .map(str::to_owned),
+        volume_size: Template::data(&seen.cluster.spec.storage).largest(seen),
+        wal_volume_size: Template::wal(&seen.cluster.spec.storage).and_then(|it| it.largest(seen)),
         ready_instances: seen.running().iter().filter(works).count().try_into().unwrap_or_default(),
         instances: (seen.instances.iter())
             .map(|(name, pod)| InstanceStatus {
@@ -89,6 +94,15 @@ fn is_routed(seen: &Seen, primary: &str) -> bool {
 
 /// What the record cannot know: a spec that cannot be applied, a pod that cannot start, an update.
 fn trouble(seen: &Seen, plan: &Plan) -> Option<Problem> {
+    if seen.cluster.spec.hibernates() && plan.problem.is_none() {
+        let message = match seen.instances.is_empty() {
+            true => {
+                "Every instance is stopped, and the volumes are kept. Remove spec.hibernate to start them."
+            }
+            false => "The instances are stopping.",
+        };
+        return Some(Problem::new(super::HIBERNATING, message));
+    }
     if let Some(Problem { reason, message }) = &plan.problem {
         let is_down = !plan.health.available && seen.record().is_some();
         let outage = if is_down { format!("{} ", plan.health.message) } else { String::new() };

@@ -136,7 +136,7 @@ impl Remote {
             }
             Some(ready)
                 if only_the_operator_knows(&ready.reason)
-                    && (view.available || view.epoch == 0) =>
+                    && (view.available || view.epoch == 0 || cluster.spec.hibernates()) =>
             {
                 (view.ready, view.reason, view.message) =
                     (false, ready.reason.clone(), ready.message.clone());

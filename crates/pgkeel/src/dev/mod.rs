@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid};
 use pgkeel_bundle::{
-    Bundle, Certificates, DEFAULT_DRAIN_TIMEOUT, DEFAULT_MAX_LAG_BYTES, Database, GatewayPass,
-    MAX_INSTANCES, Role, Settings, instance_names,
+    Authorities, Bundle, Certificates, DEFAULT_DRAIN_TIMEOUT, DEFAULT_MAX_LAG_BYTES, Database,
+    GatewayPass, MAX_INSTANCES, Role, Settings, instance_names,
 };
 use pgkeel_election::{Address, Durability};
 use pgkeel_link::{Authority, Secret};
@@ -50,8 +50,9 @@ pub async fn up(options: DevUp) -> Result<()> {
         ports.extend([postgres, agent]);
     }
     let hosts = ["localhost".to_owned()];
+    let authority = Authorities::new(kept.authority.clone(), Default::default(), Timestamp::now());
     let certificates =
-        Certificates::keep_or_issue(None, &kept.authority, &addresses, &hosts, Timestamp::now())?;
+        Certificates::keep_or_issue(None, &authority, &addresses, &hosts, Timestamp::now())?;
     let settings = Settings {
         cluster: CLUSTER.into(),
         members: instance_names(CLUSTER, kept.instances),
@@ -63,19 +64,20 @@ pub async fn up(options: DevUp) -> Result<()> {
         drain_timeout_ms: DEFAULT_DRAIN_TIMEOUT.as_millis().try_into()?,
         max_retained_wal_bytes: MAX_RETAINED_WAL_BYTES,
         parameters: options.parameters.into_iter().collect(),
-        roles: vec![Role { name: APP.into(), password: kept.password.clone() }],
-        databases: vec![Database { name: APP.into(), owner: APP.into() }],
+        roles: vec![Role::new(APP, kept.password.clone())],
+        databases: vec![Database::new(APP, APP)],
+        hba: Vec::new(),
         logins: Vec::new(),
-        gateway_token: Some(GatewayPass::token(&kept.authority)),
+        gateway_token: Some(GatewayPass::token(&authority)),
         dev_token: Some(Secret::generate()),
         backups: None,
         is_restored: false,
         restore: None,
+        import: None,
     };
     folder.check_version(&programs)?;
     let hosts = vec!["localhost".into(), HOST.into()];
-    let pass =
-        GatewayPass::keep_or_issue(None, &kept.authority, &settings, hosts, Timestamp::now())?;
+    let pass = GatewayPass::keep_or_issue(None, &authority, &settings, hosts, Timestamp::now())?;
     let bundle = Bundle::new(settings, certificates);
     folder.publish(&kept, &bundle, &pass)?;
     if !bundle.settings.parameters.is_empty() {

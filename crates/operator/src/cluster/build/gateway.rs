@@ -55,7 +55,8 @@ pub(super) fn gateway(seen: &Seen, operator: &Operator) -> Vec<Draft> {
     });
     merge(&mut template, &json!({"metadata": {"labels": labels, "annotations": annotations}}));
 
-    let replicas = spec.as_ref().map_or(0, |it| it.replicas.unwrap_or(DEFAULT_REPLICAS));
+    let awake = spec.as_ref().filter(|_| !seen.cluster.spec.hibernates());
+    let replicas = awake.map_or(0, |it| it.replicas.unwrap_or(DEFAULT_REPLICAS));
     let draft =
         |kind, name: &str, spec: Value| Draft::new(kind, name.to_owned(), json!({"spec": spec}));
     let deployment = draft(

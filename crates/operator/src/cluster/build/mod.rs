@@ -4,18 +4,21 @@
 //! or another controller has made of it since is never looked at.
 
 mod access;
+mod authorities;
 mod gateway;
+mod import;
 pub mod pod;
 mod repositories;
 mod secrets;
 mod services;
 mod stateful_set;
+mod volumes;
 
 use jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, ResourceExt};
 use pgkeel_api::names::{self, CLUSTER_LABEL, INTENT, MANAGED_BY};
-use pgkeel_api::{PostgresCluster, WhenDeleted, parse_bytes};
+use pgkeel_api::{PostgresCluster, WhenDeleted};
 use pgkeel_bundle::{Bundle, MAX_INSTANCES, instance_names};
 use pgkeel_election::Names;
 use pgkeel_link::digest;
@@ -23,10 +26,14 @@ use serde_json::{Value, json};
 
 use super::observe::Seen;
 use crate::Operator;
+pub use authorities::read_authorities;
+pub use import::import;
 use pgkeel_api::Problem;
 pub use repositories::{retired_servers, source};
-pub use secrets::{addresses, current_bundle, read_authority};
-pub use stateful_set::claim_spec;
+pub use secrets::{addresses, current_bundle};
+pub use volumes::{
+    Template, claim_spec, has_older_volume, instances_with_volumes, volumes_to_grow,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -91,7 +98,11 @@ pub struct Built {
     pub pod_intent: String,
     /// Something that is wrong, and was worked around.
     pub problem: Option<Problem>,
+    pub rotation: Option<Rotation>,
 }
+
+/// The stage that a CA's replacement is in, and the earliest time for the next.
+pub type Rotation = (&'static str, Timestamp);
 
 /// Every object that [`build`] makes or reads.
 pub fn keys(cluster: &PostgresCluster) -> Vec<Key> {
@@ -114,9 +125,20 @@ pub fn keys(cluster: &PostgresCluster) -> Vec<Key> {
     // Once there is a record, the volumes of instances that have left no longer matter.
     let is_new = cluster.status.as_ref().is_none_or(|status| status.epoch.is_none());
     let count = if is_new { MAX_INSTANCES } else { cluster.spec.instance_count() };
-    keys.extend(instance_names(&name, count).iter().map(|it| (Kind::Volume, names::volume(it))));
+    keys.extend(claims(cluster, count));
+    let given = cluster.spec.certificates.clone().unwrap_or_default();
+    let given = given.authority_secret_name.into_iter().chain(given.gateway_secret_name);
+    keys.extend(given.map(|it| (Kind::Secret, it)).chain(import::keys(cluster)));
     keys.extend(repositories::keys(cluster).into_iter().chain(gateway::keys(cluster)));
     keys
+}
+
+/// Those of the first `count` instances.
+fn claims(cluster: &PostgresCluster, count: usize) -> impl Iterator<Item = Key> {
+    Template::all(&cluster.spec.storage).flat_map(move |template| {
+        let instances = instance_names(&cluster.name_any(), count).into_iter();
+        instances.map(move |it| (Kind::Volume, (template.claim)(&it)))
+    })
 }
 
 pub fn build(
@@ -126,7 +148,8 @@ pub fn build(
     replicas: usize,
     now: Timestamp,
 ) -> Result<Built, Problem> {
-    let (bundle, mut drafts, problem) = secrets::secrets(seen, operator, members, now)?;
+    let secrets::Secrets { bundle, mut drafts, problem, rotation } =
+        secrets::secrets(seen, operator, members, now)?;
     let (template, pod_intent) = pod::template(seen, operator)?;
     drafts.extend(foundation(seen));
     match seen.awaits_restore() {
@@ -136,14 +159,12 @@ pub fn build(
     drafts.extend(repositories::servers(seen, operator));
     drafts.extend(gateway::gateway(seen, operator));
 
-    let volumes = instance_names(seen.name(), replicas)
-        .into_iter()
-        .map(|it| (Kind::Volume, names::volume(&it)));
+    let volumes = claims(&seen.cluster, replicas);
     for (kind, name) in drafts.iter().map(|draft| (draft.kind, draft.name.clone())).chain(volumes) {
         refuse_if_foreign(seen, kind, &name)?;
     }
     let objects = drafts.into_iter().filter_map(|draft| stamp_if_changed(seen, draft)).collect();
-    Ok(Built { objects, bundle, pod_intent, problem })
+    Ok(Built { objects, bundle, pod_intent, problem, rotation })
 }
 
 /// What a failover needs.
@@ -207,37 +228,4 @@ fn stamp_if_changed(seen: &Seen, draft: Draft) -> Option<(Key, Value)> {
     }
     object["metadata"]["annotations"][INTENT] = intent.into();
     Some(((kind, name), object))
-}
-
-pub fn instances_with_volumes(seen: &Seen) -> Names {
-    let mut instances = instance_names(seen.name(), MAX_INSTANCES);
-    instances.retain(|it| {
-        seen.object(Kind::Volume, &names::volume(it)).is_some_and(|it| is_ours(seen, it))
-    });
-    instances
-}
-
-/// Whether this claim was there before the cluster.
-pub fn has_older_volume(seen: &Seen, claim: &str) -> bool {
-    seen.object(Kind::Volume, claim)
-        .is_some_and(|it| it.metadata.creation_timestamp < seen.cluster.metadata.creation_timestamp)
-}
-
-/// Each of our claims, with the size that it asks for.
-pub fn volumes(seen: &Seen) -> Vec<(&DynamicObject, &str)> {
-    let claims = instances_with_volumes(seen)
-        .into_iter()
-        .filter_map(|it| seen.object(Kind::Volume, &names::volume(&it)));
-    claims
-        .filter_map(|it| Some((it, it.data["spec"]["resources"]["requests"]["storage"].as_str()?)))
-        .collect()
-}
-
-pub fn volumes_to_grow(seen: &Seen) -> Vec<String> {
-    let wanted = parse_bytes(&seen.cluster.spec.storage.size);
-    let is_small = |size: &str| parse_bytes(size).is_some_and(|size| Some(size) < wanted);
-    let growable = volumes(seen)
-        .into_iter()
-        .filter(|(claim, size)| claim.data["status"]["phase"] == "Bound" && is_small(size));
-    growable.map(|(claim, _)| claim.name_any()).collect()
 }

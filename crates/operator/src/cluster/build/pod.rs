@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use super::labels;
 use crate::Operator;
 use crate::cluster::observe::Seen;
-use pgkeel_api::Problem;
+use pgkeel_api::{ClusterSpec, Problem};
 
 const INIT_CONTAINER: &str = "pgkeel-agent";
 /// The official image's `postgres` user. Any other works as well.
 const UID: u32 = 999;
 const PROGRAM: &str = "/var/lib/pgkeel/bin/pgkeel";
 pub const DATA_MOUNT: &str = "/var/lib/pgkeel/data";
+const WAL_MOUNT: &str = "/var/lib/pgkeel/wal";
 pub const RUN_DIR: &str = "/var/lib/pgkeel/run";
 pub const SOCKET_DIR: &str = "/var/lib/pgkeel/run/postgres";
 
@@ -32,7 +33,9 @@ pub fn bundle_file() -> String {
 pub(super) fn template(seen: &Seen, operator: &Operator) -> Result<(Value, String), Problem> {
     let spec = &seen.cluster.spec;
     let patch = spec.pod_template.clone().unwrap_or_else(|| json!({}));
-    let intent = digest(&json!([spec.image, spec.shared_memory, patch]).to_string());
+    let mut asked = vec![json!(spec.image), json!(spec.shared_memory), patch.clone()];
+    asked.extend(spec.resources.as_ref().map(|it| json!({"resources": it})));
+    let intent = digest(&json!(asked).to_string());
     let ours = json!({
         "metadata": {"labels": labels(seen.name()), "annotations": annotations(seen, operator, &intent)},
         "spec": pod(seen, operator),
@@ -143,7 +146,7 @@ fn pod(seen: &Seen, operator: &Operator) -> Value {
     let (name, spec, bundle) = (seen.name(), &seen.cluster.spec, bundle_file());
     let peers = json!({"matchLabels": {CLUSTER_LABEL: name}});
     let shared_memory = spec.shared_memory.as_deref().unwrap_or("1Gi");
-    let arguments = [
+    let mut arguments = vec![
         "agent",
         "--cluster",
         name,
@@ -156,6 +159,7 @@ fn pod(seen: &Seen, operator: &Operator) -> Value {
         "--bundle",
         &bundle,
     ];
+    arguments.extend(spec.storage.wal.iter().flat_map(|_| ["--wal-volume", WAL_MOUNT]));
     let mut pod = base(seen, operator, CONTAINER, &spec.image, &arguments);
     merge(
         &mut pod,
@@ -173,7 +177,30 @@ fn pod(seen: &Seen, operator: &Operator) -> Value {
             "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared_memory}}],
         }),
     );
+    if spec.storage.wal.is_some() {
+        let mounts = json!([{"name": "wal", "mountPath": WAL_MOUNT}]);
+        merge(&mut pod, &json!({"containers": [{"name": CONTAINER, "volumeMounts": mounts}]}));
+    }
+    merge(&mut pod, &resources(spec));
     pod
+}
+
+/// The memory settings follow the pod and not the bundle, so that a pod that waits for its
+/// replacement never starts Postgres with more than it has.
+fn resources(spec: &ClusterSpec) -> Value {
+    let Some(resources) = &spec.resources else { return json!({}) };
+    let variables = spec.memory().into_iter().flat_map(|bytes| {
+        [
+            json!({"name": "PGKEEL_MEMORY", "value": bytes.to_string()}),
+            // A webhook may have lowered it.
+            json!({"name": "PGKEEL_MEMORY_LIMIT", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}),
+        ]
+    });
+    json!({
+        // It costs nothing, and quotas and the Guaranteed class look at every container.
+        "initContainers": [{"name": INIT_CONTAINER, "resources": resources}],
+        "containers": [{"name": CONTAINER, "resources": resources, "env": variables.collect::<Vec<_>>()}],
+    })
 }
 
 fn postgres() -> Value {
@@ -247,7 +274,7 @@ fn essentials(template: &Value) -> Vec<(String, Value)> {
         "the postgres container's image".into(),
         named(&spec["containers"], CONTAINER)["image"].clone(),
     ));
-    for name in ["data", "pgkeel-bin", "pgkeel-bundle", "pgkeel-run"] {
+    for name in ["data", "wal", "pgkeel-bin", "pgkeel-bundle", "pgkeel-run"] {
         parts.push((format!("the volume {name}"), named(&spec["volumes"], name)));
     }
     parts

@@ -4,10 +4,10 @@ use kube::ResourceExt;
 use pgkeel_api::names::{self, AGENT_PORT, MANAGED_BY, REPOSITORY_LABEL};
 use pgkeel_api::{ObjectStore, PostgresCluster, Problem, SecretKey, UriStyle, parse_duration};
 use pgkeel_backup::REPOSITORY_MOUNT;
-use pgkeel_bundle::{Backups, Bundle, Repository, RepositoryVolume, Source};
+use pgkeel_bundle::{Authorities, Backups, Bundle, Repository, RepositoryVolume, Source};
 use pgkeel_election::{Address, decode_versioned};
 use pgkeel_inject::merge;
-use pgkeel_link::{Authority, Secret};
+use pgkeel_link::Secret;
 use serde_json::json;
 
 use super::secrets::read;
@@ -60,11 +60,11 @@ pub(super) fn keys(cluster: &PostgresCluster) -> Vec<Key> {
     keys
 }
 
-pub(super) fn backups(seen: &Seen, authority: &Authority) -> Option<Backups> {
+pub(super) fn backups(seen: &Seen, authority: &Authorities) -> Option<Backups> {
     let spec = seen.cluster.spec.backups.as_ref()?;
     Some(Backups {
         repositories: spec.repositories.iter().map(|it| repository(seen, it)).collect(),
-        token: authority.0.key.derive("pgbackrest"),
+        token: authority.token("pgbackrest"),
         archive_timeout_seconds: spec
             .archive_timeout
             .as_deref()
@@ -263,7 +263,7 @@ pub(super) fn servers(seen: &Seen, operator: &Operator) -> Vec<Draft> {
             continue;
         };
         if let Some(size) = &volume.size {
-            let claim = super::stateful_set::claim_spec(size, volume.storage_class_name.as_deref());
+            let claim = super::claim_spec(size, volume.storage_class_name.as_deref());
             drafts.push(Draft {
                 lifetime: super::Lifetime::ForEver,
                 ..Draft::new(Kind::Volume, name.clone(), json!({"spec": claim}))

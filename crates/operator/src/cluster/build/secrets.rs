@@ -1,22 +1,22 @@
-//! The CA, each role's credentials, and the bundle that gives the agents all that they need.
+//! Each role's credentials, and the bundle that gives the agents all that they need.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
-use pgkeel_api::names::{self, AGENT_PORT, CLUSTER_LABEL, POSTGRES_PORT};
+use pgkeel_api::names::{self, AGENT_PORT, POSTGRES_PORT};
 use pgkeel_api::{PostgresCluster, parse_bytes, parse_duration};
 use pgkeel_bundle::{
-    Bundle, Certificates, DEFAULT_DRAIN_TIMEOUT, DEFAULT_MAX_LAG_BYTES, Database, GATEWAY_FILE,
-    GatewayPass, MAX_INSTANCES, Role, Settings, instance_names,
+    AUTHORITIES_FILE, Bundle, Certificates, DEFAULT_DRAIN_TIMEOUT, DEFAULT_MAX_LAG_BYTES,
+    GATEWAY_FILE, GatewayPass, MAX_INSTANCES, Role, Settings, instance_names,
 };
 use pgkeel_election::{Address, Name, Names, decode_versioned, encode_versioned};
-use pgkeel_link::{Authority, Identity, Secret, digest};
+use pgkeel_link::{Secret, digest};
 use serde_json::json;
 
-use super::{Draft, Kind, Lifetime, is_ours, repositories, volumes};
+use super::authorities::{authorities, identity, no_certificate, overlap};
+use super::{Draft, Kind, Lifetime, Rotation, Template, import, is_ours, repositories};
 use crate::Operator;
 use crate::cluster::observe::Seen;
 use crate::objects::{secret_data, secret_text};
@@ -24,18 +24,24 @@ use pgkeel_api::Problem;
 
 const DEFAULT_DETECT_AFTER: Duration = Duration::from_secs(3);
 
+pub(super) struct Secrets {
+    pub bundle: Bundle,
+    pub drafts: Vec<Draft>,
+    pub problem: Option<Problem>,
+    pub rotation: Option<Rotation>,
+}
+
 pub(super) fn secrets(
     seen: &Seen,
     operator: &Operator,
     members: &Names,
     now: Timestamp,
-) -> Result<(Bundle, Vec<Draft>, Option<Problem>), Problem> {
+) -> Result<Secrets, Problem> {
     let (name, spec) = (seen.name(), &seen.cluster.spec);
-    let no_certificate = |cause: anyhow::Error| {
-        Problem::new("CertificateFailed", format!("Cannot issue a certificate: {cause:#}"))
-    };
-    let authority = authority(seen, now).map_err(no_certificate)?;
     let (addresses, current) = (addresses(&seen.cluster), current_bundle(seen));
+    let any_host = addresses.values().next().map_or("", |it| &it.host);
+    let (authority, mut problem) = authorities(seen, current.as_ref(), any_host, now)?;
+    let trusted = authority.trusted();
     let current_certificates = current.as_ref().map(|bundle| &bundle.certificates);
     let certificates = Certificates::keep_or_issue(
         current_certificates,
@@ -46,10 +52,10 @@ pub(super) fn secrets(
     );
     let certificates = certificates.map_err(no_certificate)?;
 
-    let own = [("tls.crt", authority.certificate()), ("tls.key", authority.0.key.expose())];
+    let own = [("ca.crt", trusted.as_str()), (AUTHORITIES_FILE, &encode_versioned(&authority))];
     let mut drafts =
         vec![Draft { lifetime: Lifetime::Data, ..secret(names::authority(name), &own) }];
-    let (mut roles, mut problem) = (Vec::new(), None);
+    let mut roles = Vec::new();
     for declared in spec.roles() {
         let secret_name = role_secret_name(name, &declared);
         if [names::agent(name), names::gateway_secret(name)].contains(&secret_name)
@@ -74,8 +80,8 @@ pub(super) fn secrets(
             (Some(Ok(given)), _) => given,
             (None, in_use) => in_use.unwrap_or_else(Secret::generate),
         };
-        let role = Role { name: declared.name.clone(), password };
-        drafts.push(credentials(seen, secret_name, &role, authority.certificate()));
+        let role = Role { name: declared.name, password, attributes: declared.attributes };
+        drafts.push(credentials(seen, secret_name, &role, &trusted));
         roles.push(role);
     }
 
@@ -85,7 +91,7 @@ pub(super) fn secrets(
         .as_deref()
         .and_then(parse_duration)
         .unwrap_or(DEFAULT_DETECT_AFTER);
-    let sizes = volumes(seen).into_iter().map(|(_, size)| size);
+    let wal_volume = Template::wal(&spec.storage).unwrap_or(Template::data(&spec.storage));
     let settings = Settings {
         cluster: name.to_owned(),
         members: members.clone(),
@@ -105,24 +111,17 @@ pub(super) fn secrets(
             .try_into()
             .unwrap_or(u64::MAX),
         // An absent standby must never fill the volumes of the others.
-        max_retained_wal_bytes: sizes
-            .chain([&*spec.storage.size])
-            .filter_map(parse_bytes)
-            .min()
-            .unwrap_or_default()
-            / 4,
+        max_retained_wal_bytes: wal_volume.smallest_bytes(seen) / 4,
         parameters: spec.parameters(),
         roles,
-        databases: spec
-            .databases()
-            .into_iter()
-            .map(|it| Database { name: it.name, owner: it.owner })
-            .collect(),
+        databases: spec.databases(),
+        hba: spec.hba.clone(),
         logins: seen.logins.clone(),
         gateway_token: Some(GatewayPass::token(&authority)),
         dev_token: None,
         backups: repositories::backups(seen, &authority),
-        is_restored: spec.restore.is_some(),
+        is_restored: spec.begins_with_a_copy(),
+        import: import(seen).and_then(Result::ok),
         restore: repositories::source(seen).and_then(Result::ok),
     };
     if spec.gateway.is_some() {
@@ -130,13 +129,20 @@ pub(super) fn secrets(
             (names::gateway_secret(name), service_hosts(seen, operator, &[names::gateway(name)]));
         let current =
             read_own(seen, &secret_name, GATEWAY_FILE).and_then(|it| decode_versioned(&it).ok());
-        let pass = GatewayPass::keep_or_issue(current, &authority, &settings, hosts, now)
+        let in_use = current.as_ref().and_then(|it: &GatewayPass| it.given.clone());
+        let mut pass = GatewayPass::keep_or_issue(current, &authority, &settings, hosts, now)
             .map_err(no_certificate)?;
+        let given = spec.certificates.as_ref().and_then(|it| it.gateway_secret_name.as_ref());
+        pass.given = given.map(|name| identity(seen, name)).transpose().unwrap_or_else(|why| {
+            problem = Some(why);
+            in_use
+        });
         drafts.push(secret(secret_name, &[(GATEWAY_FILE, &encode_versioned(&pass))]));
     }
     let bundle = Bundle::new(settings, certificates);
     drafts.push(bundle_secret(name, &bundle));
-    Ok((bundle, drafts, problem))
+    let rotation = authority.rotation().map(|(stage, since)| (stage, since + overlap(seen)));
+    Ok(Secrets { bundle, drafts, problem, rotation })
 }
 
 pub(super) fn bundle_secret(cluster: &str, bundle: &Bundle) -> Draft {
@@ -164,20 +170,6 @@ pub(super) fn role_secret_name(cluster: &str, role: &pgkeel_api::Role) -> String
         }
         None => [&[cluster][..], &words, &[&digest(&role.name)[..8]]].concat().join("-"),
     }
-}
-
-fn authority(seen: &Seen, now: Timestamp) -> anyhow::Result<Authority> {
-    let secret = seen.object(Kind::Secret, &names::authority(seen.name()));
-    secret
-        .and_then(|it| read_authority(seen.name(), it))
-        .map_or_else(|| Authority::generate(now), Ok)
-}
-
-/// A cluster's CA, if `secret` is the cluster's own.
-pub fn read_authority(cluster: &str, secret: &DynamicObject) -> Option<Authority> {
-    secret.labels().get(CLUSTER_LABEL).filter(|it| *it == cluster)?;
-    let (certificate, key) = secret_text(secret, "tls.crt").zip(secret_text(secret, "tls.key"))?;
-    Some(Authority(Identity { certificate, key: key.into() }))
 }
 
 /// None if the role names no Secret of the user's.

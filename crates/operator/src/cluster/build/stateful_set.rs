@@ -5,7 +5,7 @@ use pgkeel_api::names::{self, CLUSTER_LABEL};
 use pgkeel_bundle::instance_name;
 use serde_json::{Value, json};
 
-use super::{Draft, Kind, Lifetime, labels};
+use super::{Draft, Kind, Lifetime, Template, labels};
 use crate::cluster::observe::Seen;
 
 pub(super) fn stateful_set(seen: &Seen, replicas: usize, template: Value) -> [Draft; 2] {
@@ -18,7 +18,7 @@ pub(super) fn stateful_set(seen: &Seen, replicas: usize, template: Value) -> [Dr
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }});
     let set = json!({"spec": {
-        "replicas": replicas,
+        "replicas": if seen.cluster.spec.hibernates() { 0 } else { replicas },
         "serviceName": names::headless(name),
         "selector": selector,
         // Kubernetes brings back any pod at once, and leaves the order of updates to us.
@@ -42,25 +42,18 @@ fn claim_templates(seen: &Seen) -> Value {
     if let Some(live) = seen.object(Kind::StatefulSet, seen.name()) {
         return live.data["spec"]["volumeClaimTemplates"].clone();
     }
-    let storage = &seen.cluster.spec.storage;
-    let spec = claim_spec(&storage.size, storage.storage_class_name.as_deref());
-    json!([{"metadata": {"name": "data", "labels": labels(seen.name())}, "spec": spec}])
+    Template::all(&seen.cluster.spec.storage)
+        .map(|it| json!({"metadata": {"name": it.name, "labels": labels(seen.name())}, "spec": it.spec()}))
+        .collect()
 }
 
-/// The first instance's claim, as the StatefulSet would make it, for a restore to fill.
+/// The first instance's claim, as the StatefulSet would make it, for a restore or an import to fill.
 pub(super) fn first_claim(seen: &Seen) -> Option<Draft> {
     let (name, storage) =
         (names::volume(&instance_name(seen.name(), 0)), &seen.cluster.spec.storage);
-    let body = json!({"spec": claim_spec(&storage.size, storage.storage_class_name.as_deref())});
+    let body = json!({"spec": Template::data(storage).spec()});
     let is_missing = seen.object(Kind::Volume, &name).is_none();
     // The StatefulSet will give it the owner that `whenDeleted` calls for.
     is_missing
         .then(|| Draft { lifetime: Lifetime::ForEver, ..Draft::new(Kind::Volume, name, body) })
-}
-
-pub fn claim_spec(size: &str, class: Option<&str>) -> Value {
-    let mut spec =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
-    class.into_iter().for_each(|class| spec["storageClassName"] = class.into());
-    spec
 }

@@ -1,0 +1,102 @@
+//! Keeping a volume that fills up from taking Postgres down.
+//!
+//! When little is left, Postgres turns read-only. If a writer outruns that, Postgres stops itself,
+//! and a reserve is given up so that it can recover. Both end when there is room again.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statvfs::statvfs;
+use pgkeel_election::{Disk, Space};
+use tokio::time::sleep;
+
+use crate::instance::{Instance, State};
+use crate::volume::OWN_DIR;
+
+const EVERY: Duration = Duration::from_secs(1);
+const EVERY_WHEN_CLOSE: Duration = Duration::from_millis(100);
+const CLOSE_BYTES: u64 = 2 << 30;
+/// Below this, not even a vote could be saved.
+const LAST_BYTES: u64 = 1 << 20;
+/// Only a checkpoint removes old WAL, and a server that writes nothing skips its own.
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(30);
+
+pub async fn watch(instance: Arc<Instance>) {
+    let mut is_read_only = instance.read(State::is_full);
+    loop {
+        let disk = instance.read(|state| state.disk);
+        let measured = instance.on_volume(move |volume| {
+            Ok(volume.roots().filter_map(|root| tend(root, disk)).collect())
+        });
+        instance.note_space(measured.await.unwrap_or_default());
+        let is_full = instance.read(State::is_full);
+        if is_full != is_read_only && instance.reload(|_| ()).await.is_ok() {
+            is_read_only = is_full;
+            // The setting does nothing to transactions that have begun.
+            if is_full && let Ok(session) = instance.session().await {
+                session.end_writers().await.ok();
+            }
+        }
+        let now = instance.read(|state| state.disk);
+        let is_close = instance.read(|state| state.space.iter().any(|it| it.free < CLOSE_BYTES));
+        let every = if now == Some(Disk::Low) && is_close { EVERY_WHEN_CLOSE } else { EVERY };
+        instance.pause(every, now, |state| state.disk).await;
+    }
+}
+
+/// Frees the WAL that was kept for an archive or a standby that has since caught up.
+pub async fn relieve(instance: Arc<Instance>) {
+    loop {
+        instance.until(State::is_full).await;
+        sleep(CHECKPOINT_EVERY).await;
+        if let Ok(session) = instance.session().await {
+            session.checkpoint().await.ok();
+        }
+    }
+}
+
+impl Instance {
+    pub fn note_space(&self, space: Vec<Space>) {
+        let was = self.read(|state| state.disk);
+        let disk = space.iter().map(|it| it.judge(was)).max().unwrap_or(was);
+        if disk != was {
+            tracing::warn!(?disk, ?space, "the room on the volumes has changed");
+        }
+        self.update(|state| (state.space, state.disk) = (space, disk));
+    }
+}
+
+pub fn measure(root: &Path) -> Option<Space> {
+    let found = statvfs(root).ok().filter(|it| it.blocks() > 0)?;
+    let (free, used) =
+        (found.blocks_available(), found.blocks().saturating_sub(found.blocks_free()));
+    Some(Space { free: free * found.fragment_size(), total: (free + used) * found.fragment_size() })
+}
+
+/// Measures a volume, and takes or gives up its reserve.
+fn tend(root: &Path, disk: Option<Disk>) -> Option<Space> {
+    let space = measure(root)?;
+    if space.free < LAST_BYTES {
+        give_up_reserve(root);
+    } else if disk != Some(Disk::Full)
+        && space.judge(Some(Disk::Full)) != Some(Disk::Full)
+        && !reserve(root).exists()
+    {
+        // Where a file system cannot do this, the empty file stays and nothing is tried again.
+        fs::create_dir_all(root.join(OWN_DIR)).ok();
+        let file = File::create(reserve(root)).ok()?;
+        fallocate(file, FallocateFlags::empty(), 0, space.reserve().cast_signed()).ok();
+    }
+    Some(space)
+}
+
+pub fn give_up_reserve(root: &Path) {
+    fs::remove_file(reserve(root)).ok();
+}
+
+fn reserve(root: &Path) -> PathBuf {
+    root.join(OWN_DIR).join("reserve")
+}

@@ -1,0 +1,72 @@
+//! A second volume, for the WAL. Everything here blocks, and survives a crash at any point.
+//!
+//! Each data directory has a folder of its own here, and `pg_wal` is a link to it. So data that is
+//! set aside keeps its WAL, and a new volume can never pass for the one that was lost.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+
+use crate::volume::{OWN_DIR, remove_tree, unless_missing};
+
+const PREFIX: &str = "pg_wal-";
+
+pub struct WalVolume(pub PathBuf);
+
+impl WalVolume {
+    /// Takes `data`'s WAL unless it is here already. WAL that neither it nor any of `aside` leads
+    /// to was that of data that is gone.
+    pub fn take(&self, data: &Path, aside: &[PathBuf]) -> Result<()> {
+        let (wal, other) = (data.join("pg_wal"), data.with_file_name("pg_wal.moving"));
+        fs::create_dir_all(self.0.join(OWN_DIR))?;
+        if !wal.is_symlink() {
+            self.remove_all_but(aside)?;
+            let home = self.0.join(format!("{PREFIX}{:016x}", pgkeel_link::random_u64()));
+            copy_tree(&wal, &home)?;
+            File::open(&self.0)?.sync_all()?;
+            remove_tree(&other)?;
+            symlink(&home, &other)?;
+            renameat2(AT_FDCWD, &other, AT_FDCWD, &wal, RenameFlags::RENAME_EXCHANGE)?;
+            File::open(data)?.sync_all()?;
+        }
+        remove_tree(&other)
+    }
+
+    fn remove_all_but(&self, kept: &[PathBuf]) -> Result<()> {
+        let homes: Vec<_> =
+            kept.iter().filter_map(|it| fs::read_link(it.join("pg_wal")).ok()).collect();
+        for entry in fs::read_dir(&self.0)? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with(PREFIX)
+                && !homes.contains(&entry.path())
+            {
+                remove_tree(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether `data`'s WAL was on another volume, and is no longer there.
+pub fn is_lost(data: &Path) -> Result<bool> {
+    let wal = data.join("pg_wal");
+    Ok(wal.is_symlink() && unless_missing(fs::metadata(wal))?.is_none())
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    fs::DirBuilder::new().mode(0o700).create(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let copy = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_tree(&entry.path(), &copy)?;
+        } else {
+            fs::copy(entry.path(), &copy)?;
+            File::open(copy)?.sync_all()?;
+        }
+    }
+    Ok(File::open(to)?.sync_all()?)
+}

@@ -1,0 +1,81 @@
+//! `spec.import`: beginning a cluster with a copy of a running Postgres.
+
+use kube::ResourceExt;
+use pgkeel_bundle::Promotion;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::PROMOTE;
+use crate::{PostgresCluster, SecretKey};
+
+/// Begin with a copy of a running Postgres. Read only while the cluster has no data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Import {
+    /// Physical: copy its files, and follow it until `pgkeel promote`; it needs the same major
+    /// version, and a role that may replicate. Dump: pg_dump and pg_restore, from the same major
+    /// version or an older one; what is written after the dump begins is not copied.
+    pub method: ImportMethod,
+    pub from: ImportSource,
+    /// For Dump, the databases to copy. Default: all that the role may connect to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 63)))]
+    pub databases: Vec<String>,
+    /// For Physical, a replication slot that you have made on the source, and will drop. Default:
+    /// temporary ones, which keep no WAL while the copy is not connected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[a-z0-9_]{1,63}$"))]
+    pub slot: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ImportMethod {
+    Physical,
+    Dump,
+}
+
+/// The Postgres to copy. Nothing is written to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ImportSource {
+    /// The name or address of its primary, such as its operator's read-write Service.
+    #[schemars(length(min = 1, max = 253))]
+    pub host: String,
+    /// Default: 5432.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
+    /// The role to log in as.
+    #[schemars(length(min = 1, max = 63))]
+    pub user: String,
+    /// That role's password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_secret_ref: Option<SecretKey>,
+    /// A Secret with tls.crt and tls.key, where that role logs in by certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9][-.a-z0-9]*$"))]
+    pub certificate_secret_name: Option<String>,
+    /// As in libpq: disable, prefer, require, verify-ca or verify-full. Default: verify-full with a
+    /// caSecretRef, and require without.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["disable", "prefer", "require", "verify-ca", "verify-full"]))]
+    pub ssl_mode: Option<String>,
+    /// The CA that signed the source's certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<SecretKey>,
+}
+
+impl PostgresCluster {
+    /// The value of the annotation that asks for `promotion`. It names this very resource, so that
+    /// a copy of the manifest promotes nothing.
+    pub fn promotion_mark(&self, promotion: Promotion) -> String {
+        format!("{promotion:?} {}", self.uid().unwrap_or_default())
+    }
+
+    pub fn promotion(&self) -> Option<Promotion> {
+        let mark = self.annotations().get(PROMOTE)?;
+        [Promotion::WhenComplete, Promotion::Now]
+            .into_iter()
+            .find(|it| self.promotion_mark(*it) == *mark)
+    }
+}

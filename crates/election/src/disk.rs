@@ -1,0 +1,55 @@
+//! How full a volume is. It changes seldom enough to be in the record.
+
+use serde::{Deserialize, Serialize};
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Disk {
+    Low,
+    /// What is left is kept for recovery, and for deleting.
+    Full,
+}
+
+/// One volume, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Space {
+    pub free: u64,
+    /// Without what the file system keeps for root, as `df` counts.
+    pub total: u64,
+}
+
+impl Disk {
+    pub const LOW_PERCENT: u64 = 80;
+}
+
+impl Space {
+    /// The size of the file that is given up when the volume is full.
+    pub fn reserve(self) -> u64 {
+        (self.total / 8).min(64 * MIB)
+    }
+
+    /// Each state takes more room to leave than to enter, so that none flickers.
+    pub fn judge(self, was: Option<Disk>) -> Option<Disk> {
+        let margin = (self.total / 50).clamp(32 * MIB, 1024 * MIB);
+        let full = if was == Some(Disk::Full) { margin * 2 + self.reserve() } else { margin };
+        let low = self.total / 100 * (100 - Disk::LOW_PERCENT + if was.is_some() { 2 } else { 0 });
+        (self.free < full).then_some(Disk::Full).or((self.free < low).then_some(Disk::Low))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_is_low_and_then_full_and_leaves_each_with_room_to_spare() {
+        let mut state = None;
+        let states = [3000, 1900, 2100, 190, 300, 500, 2100, 2300].map(|free: u64| {
+            state = Space { free: free * MIB, total: 10_000 * MIB }.judge(state);
+            state
+        });
+        let (low, full) = (Some(Disk::Low), Some(Disk::Full));
+        assert_eq!(states, [None, low, low, full, full, low, low, None]);
+    }
+}

@@ -1,0 +1,105 @@
+//! The cluster's CAs, and the certificates that the user has given.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use pgkeel_api::names::{self, CLUSTER_LABEL};
+use pgkeel_api::{Problem, parse_duration};
+use pgkeel_bundle::{AUTHORITIES_FILE, AskedSigners, Authorities, Bundle};
+use pgkeel_election::{FormatError, decode_versioned};
+use pgkeel_link::{Authority, GivenAuthority, Identity};
+
+use super::Kind;
+use super::secrets::read;
+use crate::cluster::observe::Seen;
+use crate::objects::secret_text;
+
+const DEFAULT_OVERLAP: Duration = Duration::from_secs(3600);
+
+pub(super) fn no_certificate(cause: anyhow::Error) -> Problem {
+    Problem::new("CertificateFailed", format!("Cannot issue a certificate: {cause:#}"))
+}
+
+/// A cluster's CAs, if `secret` is the cluster's own.
+pub fn read_authorities(
+    cluster: &str,
+    secret: &DynamicObject,
+) -> Option<Result<Authorities, FormatError>> {
+    secret.labels().get(CLUSTER_LABEL).filter(|it| *it == cluster)?;
+    Some(decode_versioned(&secret_text(secret, AUTHORITIES_FILE)?))
+}
+
+/// As they should be now. If the user's CA cannot be used, a running cluster keeps what it has.
+pub(super) fn authorities(
+    seen: &Seen,
+    bundle: Option<&Bundle>,
+    host: &str,
+    now: Timestamp,
+) -> Result<(Authorities, Option<Problem>), Problem> {
+    let spec = seen.cluster.spec.certificates.clone().unwrap_or_default();
+    let secret = seen.object(Kind::Secret, &names::authority(seen.name()));
+    let kept = secret.and_then(|it| read_authorities(seen.name(), it)).transpose();
+    let kept = kept.map_err(|cause| no_certificate(cause.into()))?;
+    let in_use = kept.as_ref().and_then(|it| it.asked().given.as_ref());
+    let given = spec.authority_secret_name.map(|name| given(seen, &name, in_use, host, now));
+    let (given, problem) = match given.transpose() {
+        Ok(given) => (given, None),
+        Err(problem) if kept.is_some() => (in_use.cloned(), Some(problem)),
+        Err(problem) => return Err(problem),
+    };
+    let asked = AskedSigners { given, label: spec.rotation.unwrap_or_default() };
+    let next = match kept {
+        None => Authority::generate(now).map(|own| Authorities::new(own, asked, now)),
+        Some(kept) => {
+            let is_known = bundle.is_some_and(|it| {
+                it.certificates.authority == kept.trusted() && all_have(seen, it)
+            });
+            kept.advance(asked, is_known, overlap(seen), now)
+        }
+    };
+    Ok((next.map_err(no_certificate)?, problem))
+}
+
+pub(super) fn overlap(seen: &Seen) -> Duration {
+    let asked = seen.cluster.spec.certificates.as_ref().and_then(|it| it.overlap.as_deref());
+    asked.and_then(parse_duration).unwrap_or(DEFAULT_OVERLAP)
+}
+
+/// A standby that did not yet trust the primary's certificate would take it for dead.
+fn all_have(seen: &Seen, bundle: &Bundle) -> bool {
+    let applied = |name| seen.record()?.reports.get(name)?.notes.revision.as_ref();
+    bundle.settings.members.iter().all(|name| applied(name) == Some(&bundle.revision))
+}
+
+fn given(
+    seen: &Seen,
+    secret: &str,
+    in_use: Option<&GivenAuthority>,
+    host: &str,
+    now: Timestamp,
+) -> Result<GivenAuthority, Problem> {
+    let root = read(seen, secret, "ca.crt").filter(|it| !it.trim().is_empty());
+    let given = GivenAuthority { identity: identity(seen, secret)?, root };
+    if in_use != Some(&given) {
+        given.check(host, now).map_err(|cause| unusable(secret, format!("{cause:#}")))?;
+    }
+    Ok(given)
+}
+
+/// The certificate and key in a Secret of the user's.
+pub(super) fn identity(seen: &Seen, secret: &str) -> Result<Identity, Problem> {
+    let both = read(seen, secret, "tls.crt").zip(read(seen, secret, "tls.key"));
+    let missing = || unusable(secret, "it is missing, or lacks tls.crt or tls.key".into());
+    let (certificate, key) = both.ok_or_else(missing)?;
+    let identity = Identity { certificate, key: key.into() };
+    pgkeel_link::server_config(&identity)
+        .map_err(|cause| unusable(secret, format!("{cause:#}")))?;
+    Ok(identity)
+}
+
+fn unusable(secret: &str, why: String) -> Problem {
+    let message = format!("The certificate in the Secret {secret} cannot be used: {why}.");
+    Problem::new("CertificateFailed", message)
+}

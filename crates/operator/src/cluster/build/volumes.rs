@@ -1,0 +1,102 @@
+//! The instances' claims: which there are, and which must grow.
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use pgkeel_api::{Storage, names, parse_bytes};
+use pgkeel_bundle::{MAX_INSTANCES, instance_names};
+use pgkeel_election::Names;
+use serde_json::{Value, json};
+
+use super::{Kind, is_ours};
+use crate::cluster::observe::Seen;
+
+/// One of the volumes that every instance has.
+#[derive(Clone, Copy)]
+pub struct Template<'a> {
+    pub name: &'static str,
+    pub claim: fn(&str) -> String,
+    pub size: &'a str,
+    class: Option<&'a str>,
+}
+
+impl<'a> Template<'a> {
+    pub fn data(storage: &'a Storage) -> Self {
+        let class = storage.storage_class_name.as_deref();
+        Self { name: "data", claim: names::volume, size: &storage.size, class }
+    }
+
+    pub fn wal(storage: &'a Storage) -> Option<Self> {
+        let wal = storage.wal.as_ref()?;
+        let class = wal.storage_class_name.as_deref().or(Self::data(storage).class);
+        Some(Self { name: "wal", claim: names::wal_volume, size: &wal.size, class })
+    }
+
+    pub fn all(storage: &'a Storage) -> impl Iterator<Item = Self> {
+        [Self::data(storage)].into_iter().chain(Self::wal(storage))
+    }
+
+    pub fn spec(&self) -> Value {
+        claim_spec(self.size, self.class)
+    }
+
+    /// Each of our claims from it, with the size that it asks for.
+    pub fn claims<'s>(&self, seen: &'s Seen) -> Vec<(&'s DynamicObject, &'s str)> {
+        let claims = instance_names(seen.name(), MAX_INSTANCES).into_iter();
+        claims
+            .filter_map(|it| seen.object(Kind::Volume, &(self.claim)(&it)))
+            .filter(|it| is_ours(seen, it))
+            .filter_map(|it| {
+                Some((it, it.data["spec"]["resources"]["requests"]["storage"].as_str()?))
+            })
+            .collect()
+    }
+
+    pub fn largest(&self, seen: &Seen) -> Option<String> {
+        let sizes = self.claims(seen).into_iter().map(|(_, size)| size);
+        sizes.max_by_key(|size| parse_bytes(size)).map(str::to_owned)
+    }
+
+    /// What every instance has, whatever has been asked for since.
+    pub fn smallest_bytes(&self, seen: &Seen) -> u64 {
+        let sizes = self.claims(seen).into_iter().map(|(claim, asked)| {
+            claim.data["status"]["capacity"]["storage"].as_str().unwrap_or(asked)
+        });
+        sizes.chain([self.size]).filter_map(parse_bytes).min().unwrap_or_default()
+    }
+}
+
+pub fn claim_spec(size: &str, class: Option<&str>) -> Value {
+    let mut spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    class.into_iter().for_each(|class| spec["storageClassName"] = class.into());
+    spec
+}
+
+pub fn instances_with_volumes(seen: &Seen) -> Names {
+    let mut instances = instance_names(seen.name(), MAX_INSTANCES);
+    instances.retain(|it| {
+        seen.object(Kind::Volume, &names::volume(it)).is_some_and(|it| is_ours(seen, it))
+    });
+    instances
+}
+
+/// Whether this claim was there before the cluster.
+pub fn has_older_volume(seen: &Seen, claim: &str) -> bool {
+    seen.object(Kind::Volume, claim)
+        .is_some_and(|it| it.metadata.creation_timestamp < seen.cluster.metadata.creation_timestamp)
+}
+
+/// Each with its new size. This never asks how Postgres is, since a full volume may be why it is down.
+pub fn volumes_to_grow(seen: &Seen) -> Vec<(String, String)> {
+    let mut growing = Vec::new();
+    for template in Template::all(&seen.cluster.spec.storage) {
+        for (claim, size) in template.claims(seen) {
+            let is_small =
+                parse_bytes(size).is_some_and(|it| Some(it) < parse_bytes(template.size));
+            if is_small && claim.data["status"]["phase"] == "Bound" {
+                growing.push((claim.name_any(), template.size.to_owned()));
+            }
+        }
+    }
+    growing
+}

@@ -1,0 +1,46 @@
+//! The condition `StorageHealthy`: it turns false well before a volume is full.
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use pgkeel_api::{Problem, parse_bytes};
+use pgkeel_election::{Disk, Name};
+
+use super::build::Template;
+use super::observe::Seen;
+
+pub fn judge(seen: &Seen) -> Result<Problem, Problem> {
+    let storage = &seen.cluster.spec.storage;
+    let growing = Template::all(storage).flat_map(|it| it.claims(seen)).find_map(why_growing);
+    let sizes = if storage.wal.is_some() { "size, or wal.size," } else { "size" };
+    let fix = growing.clone().unwrap_or(format!("Raise {sizes} in spec.storage."));
+    let with = |disk| {
+        let has_it = |name: &&Name| {
+            seen.record().and_then(|it| it.reports.get(*name)?.notes.disk) == Some(disk)
+        };
+        let names: Vec<_> = seen.instances.keys().filter(has_it).cloned().collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    };
+    Err(match (with(Disk::Full), with(Disk::Low), growing) {
+        (Some(who), ..) => Problem::new("DiskFull", format!("A volume of {who} is full. {fix}")),
+        (_, Some(who), _) => {
+            let used = Disk::LOW_PERCENT;
+            Problem::new("DiskLow", format!("A volume of {who} is {used}% full, or more. {fix}"))
+        }
+        (.., Some(why)) => Problem::new("Growing", why),
+        _ => return Ok(Problem::new("Roomy", "Every volume has room.")),
+    })
+}
+
+fn why_growing((claim, asked): (&DynamicObject, &str)) -> Option<String> {
+    let (name, status) = (claim.name_any(), &claim.data["status"]);
+    let has = status["capacity"]["storage"].as_str()?;
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let awaits_node = conditions.any(|it| it["type"] == "FileSystemResizePending");
+    (parse_bytes(has)? < parse_bytes(asked)?).then(|| match awaits_node {
+        true => format!(
+            "The volume {name} waits for its node to grow the file system to {asked}. If that \
+             lasts, its storage grows only while unmounted: delete its pod."
+        ),
+        false => format!("The volume {name} is growing from {has} to {asked}."),
+    })
+}

@@ -1,0 +1,86 @@
+//! `pg_hba.conf`. No line for TCP says `trust`, and none of ours names an address: behind a mesh,
+//! everyone is local.
+
+use pgkeel_bundle::{HbaKind, HbaMethod, HbaRule, Login, REPLICATOR, SUPERUSER};
+
+/// Until the gate opens, only peers get in.
+pub(crate) fn closed() -> String {
+    format!(
+        "local all all trust\n\
+         hostssl replication,postgres {REPLICATOR} all cert\n\
+         host all {REPLICATOR},{SUPERUSER} all reject\n"
+    )
+}
+
+pub(crate) fn open(logins: &[Login], rules: &[HbaRule], major: u32) -> String {
+    let mut lines = closed();
+    for Login { name, database, .. } in logins {
+        // It could give itself a password, and try other databases.
+        lines += &format!(
+            "hostssl {} {name} all cert\nhost all {name} all reject\n",
+            token(database, major)
+        );
+    }
+    // Leaving out one rule could let in those whom it was to keep out.
+    if rules.iter().all(HbaRule::is_valid) {
+        lines.extend(rules.iter().map(|rule| line(rule, major)));
+        lines += "hostssl all all all scram-sha-256\n";
+    }
+    lines
+}
+
+fn line(rule: &HbaRule, major: u32) -> String {
+    let list = |names: &[String]| match names {
+        [] => "all".to_owned(),
+        names => names.iter().map(|it| token(it, major)).collect::<Vec<_>>().join(","),
+    };
+    let kind = match rule.kind {
+        None | Some(HbaKind::HostSsl) => "hostssl",
+        Some(HbaKind::HostNoSsl) => "hostnossl",
+        Some(HbaKind::Host) => "host",
+    };
+    let method = match rule.method {
+        HbaMethod::Scram => "scram-sha-256",
+        HbaMethod::Md5 => "md5",
+        HbaMethod::Reject => "reject",
+    };
+    let address = rule.address.as_deref().unwrap_or("all");
+    format!("{kind} {} {} {address} {method}\n", list(&rule.databases), list(&rule.roles))
+}
+
+/// A name as Postgres matches it. From 16, a leading slash means a pattern.
+fn token(name: &str, major: u32) -> String {
+    let literal = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.into() };
+    let token = match major >= 16 && name.starts_with('/') {
+        true => format!("/^{}$", name.chars().map(literal).collect::<String>()),
+        false => name.to_owned(),
+    };
+    format!("\"{}\"", token.replace('"', "\"\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_never_a_keyword_or_a_pattern() {
+        assert_eq!(token("all", 17), r#""all""#);
+        assert_eq!(token("a\" b", 17), r#""a"" b""#);
+        assert_eq!(token("/.*", 17), r#""/^\/\.\*$""#);
+        assert_eq!(token("/.*", 15), r#""/.*""#);
+    }
+
+    #[test]
+    fn no_text_can_add_a_method_or_a_line() {
+        let rule = |role: &str, address: &str| HbaRule {
+            roles: vec![role.into()],
+            address: Some(address.into()),
+            ..HbaRule::default()
+        };
+        let written = open(&[], &[rule("a all trust #", "10.0.0.0/8")], 17);
+        assert!(written.contains("hostssl all \"a all trust #\" 10.0.0.0/8 scram-sha-256\n"));
+        for bad in [rule("a\nhost all all all trust", "::/0"), rule("a", "all trust #")] {
+            assert_eq!(open(&[], &[bad], 17), closed());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! A copy by `pg_dump` and `pg_restore`, into a new database system.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use pgkeel_bundle::SUPERUSER;
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use super::Importer;
+use crate::config::as_conninfo;
+use crate::copy::initialize;
+use crate::postmaster::{Postmaster, StartAs};
+use crate::process::{Child, tail};
+use crate::recovery::{PORT, configure, stop};
+use crate::session::Session;
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+/// A managed service's `postgres` is no superuser, and its dump would make ours none.
+const LOADER: &str = "pgkeel_loader";
+/// The managed services' own.
+const DATABASES: &str = "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate \
+    AND has_database_privilege(oid, 'CONNECT') \
+    AND datname NOT IN ('rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
+
+impl Importer<'_> {
+    pub async fn databases(&self, entry: &str) -> Result<Vec<String>> {
+        self.ask(Some(entry), DATABASES).await
+    }
+
+    /// Copies the roles and `databases`, telling the index of each as it begins. False if the
+    /// source would not give the roles' passwords.
+    pub async fn dump(&self, databases: &[String], tell: impl Fn(usize)) -> Result<bool> {
+        initialize(&self.runner, &self.data).await?;
+        let quick = [("synchronous_commit".to_owned(), "off".to_owned())].into();
+        configure(&self.runner, &self.data, &self.run_dir, self.parameters, quick).await?;
+        let postmaster =
+            Postmaster::start(&self.runner, &self.data, &self.run_dir, PORT, StartAs::Primary)?;
+        let answers = async {
+            while Session::open(&self.run_dir, PORT).await.is_err() {
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::select! {
+            answered = timeout(START_LIMIT, answers) => answered.context("Postgres does not start")?,
+            why = postmaster.ended() => bail!("Postgres does not start: {why}"),
+        }
+
+        let has_passwords =
+            self.copy_roles(databases.first().context("there is no database to copy")?).await?;
+        for (nth, name) in databases.iter().enumerate() {
+            tell(nth);
+            self.copy_database(name)
+                .await
+                .with_context(|| format!("cannot copy the database {name:?}"))?;
+        }
+        stop(&postmaster, &self.data).await?;
+        self.adopt().await.map(|()| has_passwords)
+    }
+
+    async fn copy_roles(&self, entry: &str) -> Result<bool> {
+        let has_passwords = self.ask(Some(entry), "SELECT count(*) FROM pg_authid").await.is_ok();
+        let mut dump = self.runner.command("pg_dumpall");
+        dump.args([
+            "--roles-only",
+            "-w",
+            "--dbname",
+            &self.conninfo(Some(entry)),
+            "--database",
+            entry,
+        ]);
+        dump.args((!has_passwords).then_some("--no-role-passwords"));
+        // Errors are expected: `postgres` exists, and a service's own settings do not. A role that is
+        // really missing fails whatever it owns.
+        let mut load = self.runner.command("psql");
+        load.args(["-Xq", "--dbname", &self.local("postgres", LOADER)]);
+
+        let own = async |role| Session::open_as(&self.run_dir, PORT, "postgres", role).await;
+        own(SUPERUSER).await?.execute(&format!("CREATE ROLE {LOADER} SUPERUSER LOGIN")).await?;
+        pipe(dump, load).await.context("cannot copy the roles")?;
+        let mend =
+            format!("ALTER ROLE {SUPERUSER} SUPERUSER LOGIN; ALTER ROLE {SUPERUSER} RESET ALL");
+        own(LOADER).await?.execute(&mend).await?;
+        own(SUPERUSER).await?.execute(&format!("DROP ROLE {LOADER}")).await.map(|()| has_passwords)
+    }
+
+    async fn copy_database(&self, name: &str) -> Result<()> {
+        let mut dump = self.runner.command("pg_dump");
+        dump.args([
+            "--format=custom",
+            "--compress=0",
+            "--no-subscriptions",
+            "-w",
+            "--dbname",
+            &self.conninfo(Some(name)),
+        ]);
+        let mut load = self.runner.command("pg_restore");
+        load.args([
+            "--exit-on-error",
+            "--no-tablespaces",
+            "--dbname",
+            &self.local("postgres", SUPERUSER),
+        ]);
+        load.args((name != "postgres").then_some("--create"));
+        pipe(dump, load).await?;
+        // A dump has no statistics to plan with. The Job's deadline bounds this.
+        let inside = Session::open_database(&self.run_dir, PORT, name).await?;
+        Ok(inside.client.batch_execute("ANALYZE").await?)
+    }
+
+    fn local(&self, database: &str, role: &str) -> String {
+        let host = self.run_dir.display().to_string();
+        as_conninfo([("host", host), ("dbname", database.to_owned()), ("user", role.to_owned())])
+    }
+}
+
+/// Neither has a limit on idleness, since building an index can take hours.
+async fn pipe(mut from: Command, mut to: Command) -> Result<()> {
+    let (reader, writer) = std::io::pipe()?;
+    from.stdout(writer);
+    to.stdin(reader).stdout(Stdio::null());
+    let finish = async |mut command: Command| {
+        let mut child = Child::spawn(command.kill_on_drop(true).stderr(Stdio::piped()))?;
+        // It holds one end of the pipe open.
+        drop(command);
+        let stderr = child.inner.stderr.take();
+        let (status, said) = tokio::join!(child.wait(), tail(stderr));
+        let complaint: Vec<_> =
+            said.lines().skip_while(|it| !it.contains("error")).take(2).collect();
+        ensure!(status?.success(), "{}", complaint.join(" "));
+        Ok(())
+    };
+    // When one fails so does the other, and it is the first that knows why.
+    match tokio::join!(finish(from), finish(to)) {
+        (Err(cause), Err(echo))
+            if cause.to_string().is_empty() || cause.to_string().contains("Broken pipe") =>
+        {
+            Err(echo)
+        }
+        (sent, taken) => sent.and(taken),
+    }
+}

@@ -1,0 +1,107 @@
+//! Copying a Postgres that is not ours. Nothing is ever written to it.
+
+mod dump;
+mod physical;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use pgkeel_bundle::{Origin, SUPERUSER};
+
+use crate::config::{Parameters, as_conninfo, make_private_dir, replace};
+use crate::copy::{create_if_missing, replicator, run_alone};
+use crate::process::{Runner, run};
+pub use physical::{Follower, Head, Replayed};
+
+/// A source, and the data directory that it is copied into.
+pub struct Importer<'a> {
+    pub runner: Runner,
+    pub origin: &'a Origin,
+    pub data: PathBuf,
+    /// A private folder in memory.
+    pub run_dir: PathBuf,
+    pub parameters: &'a Parameters,
+}
+
+impl Importer<'_> {
+    /// Puts the credentials in files, so that no argument list holds them.
+    pub fn write_credentials(&self) -> Result<()> {
+        make_private_dir(&self.run_dir)?;
+        self.credentials().try_for_each(|(file, text)| replace(&self.run_dir, file, &text))
+    }
+
+    /// Each under the name of its libpq option.
+    fn credentials(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let Origin { password, identity, authority, .. } = self.origin;
+        [
+            ("passfile", password.as_ref().map(|it| password_line(it.expose()))),
+            ("sslrootcert", authority.clone()),
+            ("sslcert", identity.as_ref().map(|it| it.certificate.clone())),
+            ("sslkey", identity.as_ref().map(|it| it.key.expose().to_owned())),
+        ]
+        .into_iter()
+        .filter_map(|(option, text)| Some((option, text?)))
+    }
+
+    /// With no database, for replication.
+    fn conninfo(&self, database: Option<&str>) -> String {
+        let Origin { host, port, user, ssl_mode, .. } = self.origin;
+        let options = [
+            ("host", host.as_str()),
+            ("port", &port.to_string()),
+            ("user", user),
+            ("sslmode", ssl_mode),
+            database.map_or(("replication", "true"), |it| ("dbname", it)),
+            ("application_name", "pgkeel_import"),
+            ("client_encoding", "UTF8"),
+            ("gssencmode", "disable"),
+            ("connect_timeout", "10"),
+            ("keepalives_idle", "10"),
+            ("keepalives_interval", "5"),
+            ("keepalives_count", "4"),
+        ];
+        let files =
+            self.credentials().map(|(it, _)| (it, self.run_dir.join(it).display().to_string()));
+        as_conninfo(options.map(|(name, value)| (name, value.to_owned())).into_iter().chain(files))
+    }
+
+    /// The fields of the answer, row after row.
+    async fn ask(&self, database: Option<&str>, command: &str) -> Result<Vec<String>> {
+        let mut psql = self.runner.command("psql");
+        psql.args(["-XAtwz0", "--dbname", &self.conninfo(database), "--command", command]);
+        let said = run(&mut psql, "").await?;
+        // Warnings come after the last field's end.
+        let fields = said.rsplit_once('\0').map(|(fields, _)| fields.split('\0'));
+        Ok(fields.into_iter().flatten().map(str::to_owned).collect())
+    }
+
+    /// The source's major version. `database` is one that the role may connect to.
+    pub async fn major(&self, database: Option<&str>) -> Result<u32> {
+        let said = self.ask(database, "SHOW server_version_num").await?;
+        let number = said.first().and_then(|it| it.parse::<u32>().ok());
+        Ok(number.context("the source does not tell its version")? / 10_000)
+    }
+
+    /// Gives stopped data the role and database that the agent logs in to, and the replicator.
+    async fn adopt(&self) -> Result<()> {
+        let alone = async |database, sql: &str| {
+            run_alone(&self.runner, &self.data, Some(&self.run_dir), database, sql).await
+        };
+        let superuser = format!(
+            "SET default_transaction_read_only = off\n{}\n\
+             ALTER ROLE {SUPERUSER} SUPERUSER LOGIN CONNECTION LIMIT -1 PASSWORD NULL\n\
+             ALTER ROLE {SUPERUSER} RESET ALL\n",
+            create_if_missing(SUPERUSER),
+        );
+        alone("template1", &superuser).await?;
+        if alone("postgres", "").await.is_err() {
+            alone("template1", "CREATE DATABASE postgres TEMPLATE template0\n").await?;
+        }
+        let grants = replicator(self.runner.programs.major);
+        alone("postgres", &format!("SET default_transaction_read_only = off\n{grants}")).await
+    }
+}
+
+fn password_line(password: &str) -> String {
+    format!("*:*:*:*:{}\n", password.replace('\\', "\\\\").replace(':', "\\:"))
+}

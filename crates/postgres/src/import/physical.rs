@@ -1,0 +1,159 @@
+//! A copy of the source's files, which follows it as a standby that no client can reach.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sys::signal::Signal;
+use pgkeel_election::Lsn;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::time::sleep;
+
+use super::Importer;
+use crate::postmaster::{self, Postmaster, StartAs};
+use crate::process::{Child, goes_idle};
+use crate::recovery::{PORT, configure, stop};
+use crate::session::{Session, lsn};
+
+/// Where the source stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub system_id: u64,
+    pub flushed: Lsn,
+}
+
+/// Where the copy stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replayed {
+    pub end: Lsn,
+    /// It changes with each transaction that has ended.
+    pub last_commit: Option<String>,
+    /// Some transaction has written, and has not ended.
+    pub has_open_writes: bool,
+}
+
+pub struct Follower<'a> {
+    importer: &'a Importer<'a>,
+    postmaster: Postmaster,
+}
+
+impl Importer<'_> {
+    pub async fn head(&self) -> Result<Head> {
+        let [system_id, _, flushed, ..] = &self.ask(None, "IDENTIFY_SYSTEM").await?[..] else {
+            bail!("the source does not identify itself");
+        };
+        Ok(Head {
+            system_id: system_id.parse()?,
+            flushed: flushed.parse().map_err(|why| anyhow!("{why}"))?,
+        })
+    }
+
+    pub async fn copy_files(&self, into: &Path, slot: Option<&str>, tell: fn(u8)) -> Result<()> {
+        let mut command = self.runner.command("pg_basebackup");
+        command.args([
+            "--checkpoint=fast",
+            "--wal-method=stream",
+            "--no-manifest",
+            "--progress",
+            "-w",
+        ]);
+        command.args(slot.map(|it| format!("--slot={it}")));
+        command.args(["--dbname", &self.conninfo(None), "-D"]).arg(into);
+        let mut child = Child::spawn(command.kill_on_drop(true).stderr(Stdio::piped()))?;
+        let mut said = BufReader::new(child.inner.stderr.take().context("it has no output")?);
+        let read = async {
+            let (mut line, mut complaint) = (Vec::new(), String::new());
+            while (&mut said)
+                .take(4096)
+                .read_until(b'\n', &mut line)
+                .await
+                .is_ok_and(|count| count > 0)
+            {
+                let text = String::from_utf8_lossy(&line).into_owned();
+                let percent =
+                    text.split_once(" kB (").and_then(|(_, it)| it.split_once('%')?.0.parse().ok());
+                match percent {
+                    Some(percent) => tell(percent),
+                    None if complaint.is_empty() && text.contains("error") => complaint = text,
+                    None => {}
+                }
+                line.clear();
+            }
+            complaint
+        };
+        let complaint = tokio::select! {
+            complaint = read => complaint,
+            () = goes_idle(child.pid) => bail!("the source has stopped sending"),
+        };
+        ensure!(child.wait().await?.success(), "{}", complaint.trim());
+        Ok(())
+    }
+
+    pub async fn follow(&self, slot: Option<&str>) -> Result<Follower<'_>> {
+        let settings = [
+            ("hot_standby", "on"),
+            ("primary_conninfo", &self.conninfo(None)),
+            ("wal_retrieve_retry_interval", "2s"),
+            ("wal_receiver_status_interval", "1s"),
+            slot.map_or(("wal_receiver_create_temp_slot", "on"), |it| ("primary_slot_name", it)),
+        ];
+        let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        configure(&self.runner, &self.data, &self.run_dir, self.parameters, settings).await?;
+        postmaster::prepare(&self.data, StartAs::Follower)?;
+        let postmaster =
+            Postmaster::start(&self.runner, &self.data, &self.run_dir, PORT, StartAs::Follower)?;
+        Ok(Follower { importer: self, postmaster })
+    }
+}
+
+impl Follower<'_> {
+    /// Returns only if Postgres exits, with why.
+    pub async fn ended(&self) -> String {
+        self.postmaster.ended().await
+    }
+
+    /// As the role that replicates, which is the only one known to exist.
+    async fn session(&self) -> Result<Session> {
+        let Importer { run_dir, origin, .. } = self.importer;
+        match Session::open_as(run_dir, PORT, "postgres", &origin.user).await {
+            Err(_) => Session::open_as(run_dir, PORT, "template1", &origin.user).await,
+            opened => opened,
+        }
+    }
+
+    pub async fn replayed(&self) -> Result<Replayed> {
+        let sql = "SELECT pg_last_wal_replay_lsn(), pg_last_xact_replay_timestamp()::text, \
+            EXISTS (SELECT FROM pg_locks WHERE mode = 'AccessExclusiveLock') \
+            OR pg_snapshot_xmin(pg_current_snapshot()) <> pg_snapshot_xmax(pg_current_snapshot())";
+        let row = self.session().await?.row(sql).await?;
+        Ok(Replayed {
+            end: lsn(&row, 0)?,
+            last_commit: row.try_get(1)?,
+            has_open_writes: row.try_get(2)?,
+        })
+    }
+
+    /// Replays what has arrived, and leaves stopped data that a cluster can begin with.
+    pub async fn promote(&self) -> Result<()> {
+        let data = &self.importer.data;
+        fs::write(data.join("promote"), "")?;
+        let is_primary = async || -> Result<bool> {
+            Ok(self.session().await?.row("SELECT NOT pg_is_in_recovery()").await?.try_get(0)?)
+        };
+        // What is left to replay bounds this.
+        let promoted = async {
+            while !is_primary().await.unwrap_or(false) {
+                self.postmaster.signal(Signal::SIGUSR1);
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::select! {
+            () = promoted => {}
+            why = self.ended() => bail!("Postgres exited: {why}"),
+        }
+        stop(&self.postmaster, data).await?;
+        self.importer.adopt().await
+    }
+}
