@@ -20,6 +20,7 @@ pub struct Dev {
     pub uid: Option<u32>,
     pub program: PathBuf,
     pub pg_bin: PathBuf,
+    pub logs_json: bool,
     port: u16,
     child: Option<Child>,
     scratch: TempDir,
@@ -127,6 +128,7 @@ impl Dev {
             uid: None,
             program,
             pg_bin,
+            logs_json: false,
             port: 0,
             child: None,
             scratch,
@@ -149,6 +151,7 @@ impl Dev {
         let mut command = Command::new(&self.program);
         command.args(["dev", "up", "--port", &self.port.to_string(), "--dir"]).arg(&self.dir);
         command.arg("--pg-bin").arg(&self.pg_bin).args(flags.split_whitespace());
+        command.envs(self.logs_json.then_some(("PGKEEL_LOG_FORMAT", "json")));
         self.uid.into_iter().for_each(|uid| _ = command.uid(uid).gid(uid));
         self.child = Some(command.process_group(0).stdout(log.try_clone()?).stderr(log).spawn()?);
         let has_ended = |dev: &mut Self| {

@@ -73,6 +73,16 @@ pub fn pgkeel(words: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// `command` with a terminal for its input and output, by util-linux's `script`.
+pub fn on_a_terminal(command: &Command) -> Command {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let quoted = words.map(|it| format!("'{}'", it.to_string_lossy().replace('\'', "'\\''")));
+    let mut script = Command::new("script");
+    script.arg("-qec").arg(quoted.collect::<Vec<_>>().join(" ")).arg("/dev/null");
+    script.env("TERM", "xterm").env("SHELL", "/bin/sh");
+    script
+}
+
 /// Runs a command and returns its output, or fails with its complaint.
 pub fn output(command: &mut Command) -> Result<String> {
     output_given(command, "")

@@ -2,6 +2,7 @@
 
 mod drivers;
 mod lab;
+mod monitoring;
 mod shell;
 mod tools;
 
@@ -20,22 +21,25 @@ usage: cargo xtask COMMAND
   test                    every check, and every test but those of `soak`
   test local [FILTER]     only the tests of `dev up`; PGKEEL_POSTGRES=14 picks a version
   test lab [FILTER]       only the tests on Kubernetes
+  test alerts             only promtool's tests of deploy/monitoring
   soak [FILTER]           the long tests on Kubernetes
   dist                    build the static binary, target/dist/pgkeel
   bench failover          measure the pauses and the agent's memory
   bench inject            measure the webhook and the sidecar
   bench backup            measure a backup and a restore against bare pgBackRest
   bench proxy             measure the proxy beside PgBouncer; PGKEEL_PART=rate picks a part
+  bench status            measure `pgkeel status`
   driver-suite            run drivers' own tests directly and through the proxy
   simulate FIRST COUNT    run the simulator; a single seed is traced
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
 
 /// Each with the parts that it is run in. Those that end in `-lab` need Kubernetes.
-const BENCHES: [(&str, &[&str]); 4] = [
+const BENCHES: [(&str, &[&str]); 5] = [
     ("failover", &["failover", "failover-lab"]),
     ("inject", &["inject-lab"]),
     ("proxy", &["proxy"]),
     ("backup", &["backup-lab"]),
+    ("status", &["status", "status-lab"]),
 ];
 
 /// Tests on Kubernetes mostly wait.
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
         ["test"] => test(),
         ["test", "local", filter @ ..] => test_local(filter),
         ["test", "lab", filter @ ..] => test_lab(filter),
+        ["test", "alerts"] => test_alerts(),
         ["soak"] => soak(SOAK),
         ["soak", name] => soak(name),
         ["dist"] => dist().map(|binary| println!("{}", binary.display())),
@@ -119,9 +124,17 @@ fn install_all() -> Result<()> {
         Err(why) => skip("shellcheck", &why)?,
     }
     drivers::lint()?;
+    test_alerts()?;
     // The tests that need one say so if it is missing.
     (14..=18).for_each(|major| _ = tools::postgres_major(major));
     if lab::can_run().is_ok() { lab::install() } else { Ok(()) }
+}
+
+fn test_alerts() -> Result<()> {
+    match monitoring::promtool() {
+        Ok(promtool) => monitoring::check(&promtool),
+        Err(why) => skip("the alerts' tests", &why),
+    }
 }
 
 fn test_local(filter: &[&str]) -> Result<()> {

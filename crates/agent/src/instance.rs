@@ -33,6 +33,7 @@ pub struct Instance {
     pub volume: Volume,
     pub clock: Clock,
     pub archiver: Archiver,
+    pub gathered: crate::metrics::Gathered,
     pub route: watch::Sender<Option<Route>>,
     /// Held from writing Postgres's files until it has read them.
     pub configuring: Mutex<()>,
@@ -185,6 +186,7 @@ impl Instance {
             volume,
             clock: Clock::start(),
             archiver: Archiver::default(),
+            gathered: Default::default(),
             route: watch::Sender::new(None),
             configuring: Mutex::default(),
             for_gateway: Mutex::default(),

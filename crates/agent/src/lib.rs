@@ -4,7 +4,7 @@
 //! observe/* ──> instance::State ──> steer (Elector::decide) ──> steps/*, the record, the volume
 //!                     │
 //!                     └──> serve (probes, status, route feed), service (`-rw`), settings, upkeep,
-//!                          archive
+//!                          archive, metrics
 //! ```
 //!
 //! Nothing that touches the volume runs on the deciding thread, so a stalled disk cannot stop a
@@ -13,6 +13,7 @@
 mod archive;
 mod clock;
 mod instance;
+mod metrics;
 mod observe;
 mod room;
 mod serve;
@@ -37,7 +38,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use archive::release::{COMMAND as ARCHIVE_COMMAND, ask as await_archived};
 use instance::Instance;
 pub use pgkeel_postgres::DATA_DIR;
-pub use serve::InstanceStatus;
+pub use serve::{InstanceStatus, Room};
 pub use service::{PrimaryService, primary_selector};
 
 /// Where an agent finds things.
@@ -55,6 +56,7 @@ pub struct Options {
     pub pg_bin: Option<PathBuf>,
     pub store: Store,
     pub service: Option<PrimaryService>,
+    pub metrics_port: Option<u16>,
 }
 
 /// Runs until told to stop by a signal, and then stops Postgres.
@@ -62,7 +64,7 @@ pub async fn run(mut options: Options) -> Result<()> {
     // Postgres's children come to us if it dies, whether or not we are the first process.
     nix::sys::prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
     let signals = Signals::listen()?;
-    let service = options.service.take();
+    let (service, metrics_port) = (options.service.take(), options.metrics_port);
     let instance = Arc::new(Instance::open(options).await?);
     let listener = serve::bind(&instance).await?;
 
@@ -86,6 +88,7 @@ pub async fn run(mut options: Options) -> Result<()> {
     if let Some(service) = service {
         tokio::spawn(service.keep_pointed(instance.clone()));
     }
+    metrics_port.map(|port| tokio::spawn(metrics::serve(instance.clone(), port)));
     steer::steer(instance).await;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The agent's HTTPS port: probes for the kubelet, status for people, the route feed for proxies,
 //! and pgBackRest for Jobs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,9 +36,20 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 pub struct InstanceStatus {
     pub postgres_running: bool,
     /// On a primary: by how many bytes each standby's replay trails it.
-    pub lag_bytes: std::collections::BTreeMap<Name, u64>,
+    pub lag_bytes: BTreeMap<Name, u64>,
     /// What lies in the volume's `set-aside` folder.
     pub set_aside: Vec<String>,
+    /// When each of its certificates ends.
+    pub certificates: BTreeMap<String, jiff::Timestamp>,
+    /// `data`, and `wal` if that has a volume of its own.
+    pub volumes: BTreeMap<String, Room>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Room {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
 }
 
 pub async fn bind(instance: &Instance) -> Result<TcpListener> {
@@ -142,16 +154,25 @@ fn takes_clients(state: &State) -> bool {
 async fn status(instance: &Arc<Instance>) -> InstanceStatus {
     let listing = instance.on_volume(|volume| Ok(volume.list_aside()));
     let set_aside = timeout(Duration::from_millis(100), listing).await.ok().and_then(Result::ok);
-    instance.read(|state| {
-        let flushed =
-            state.primary().and_then(|it| it.vitals.as_ref()).map_or(Lsn(0), |it| it.flushed);
-        let lags = state.senders.iter().map(|it| (it.name.clone(), flushed.ahead_of(it.replayed)));
-        InstanceStatus {
-            postgres_running: state.postmaster.is_some(),
-            lag_bytes: lags.collect(),
-            set_aside: set_aside.unwrap_or_default(),
-        }
+    let certificates = crate::metrics::certificates(instance);
+    instance.read(|state| InstanceStatus {
+        postgres_running: state.postmaster.is_some(),
+        lag_bytes: lags(state),
+        set_aside: set_aside.unwrap_or_default(),
+        certificates,
+        volumes: volumes(state),
     })
+}
+
+pub fn volumes(state: &State) -> BTreeMap<String, Room> {
+    let all = ["data", "wal"].into_iter().zip(&state.space);
+    all.map(|(name, it)| (name.into(), Room { free_bytes: it.free, total_bytes: it.total }))
+        .collect()
+}
+
+pub fn lags(state: &State) -> BTreeMap<Name, u64> {
+    let flushed = state.primary().and_then(|it| it.vitals.as_ref()).map_or(Lsn(0), |it| it.flushed);
+    state.senders.iter().map(|it| (it.name.clone(), flushed.ahead_of(it.replayed))).collect()
 }
 
 /// One line of JSON for each route; `null` while the agent knows no record.

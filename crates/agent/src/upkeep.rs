@@ -132,6 +132,7 @@ impl Tender {
             }
             _ => {}
         }
+        crate::metrics::gather(instance, session).await;
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 
 mod authority;
 mod dial;
+mod expiry;
 mod given;
 pub mod scram;
 mod secret;
@@ -11,6 +12,7 @@ mod tls;
 
 pub use authority::{Authority, Identity};
 pub use dial::{Greeting, SSL_REQUEST, call, call_neighbour, get, greet_postgres, tcp, tune};
+pub use expiry::expiries;
 pub use given::GivenAuthority;
 pub use rustls::{ClientConfig, ServerConfig};
 pub use secret::{Secret, digest, random_bytes, random_u64};

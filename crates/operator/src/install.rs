@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::owners::AGGREGATE_LABEL;
 use crate::{NAME, webhook};
 
-const NAMESPACE: &str = "pgkeel-system";
+/// Where the operator runs.
+pub const NAMESPACE: &str = "pgkeel-system";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The choices that are made at installation.
@@ -244,7 +245,10 @@ fn deployment(install: &Install) -> [Value; 3] {
                 "name": "operator",
                 "image": install.image,
                 "command": command,
-                "ports": [{"name": "webhook", "containerPort": webhook::PORT}],
+                "ports": [
+                    {"name": "webhook", "containerPort": webhook::PORT},
+                    {"name": "metrics", "containerPort": pgkeel_api::names::METRICS_PORT},
+                ],
                 "readinessProbe": {
                     "httpGet": {"scheme": "HTTPS", "port": webhook::PORT, "path": "/readyz"},
                     "periodSeconds": 2, "timeoutSeconds": 5,

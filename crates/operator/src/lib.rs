@@ -6,6 +6,7 @@ pub mod backup;
 pub mod cluster;
 mod events;
 mod install;
+mod metrics;
 mod nodes;
 mod objects;
 mod owners;
@@ -22,11 +23,12 @@ use kube_lease_manager::LeaseManagerBuilder;
 use pgkeel_inject::Platform;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use install::{Install, manifests};
+pub use install::{Install, NAMESPACE, manifests};
 use rules::Rules;
+pub use webhook::CONFIGURATION as WEBHOOK_CONFIGURATION;
 use webhook::Webhook;
 
-const NAME: &str = "pgkeel-operator";
+pub const NAME: &str = "pgkeel-operator";
 const LEASE_SECONDS: u64 = 15;
 const RENEW_SECONDS_EARLY: u64 = 7;
 /// The API server goes on calling a stopping replica until it hears that it has left its Service.
@@ -49,6 +51,7 @@ pub async fn run(client: Client, install: Install) -> Result<()> {
     let has_native_sidecars = platform::has_native_sidecars(&client, &image).await;
     let platform = Platform { image: image.clone(), has_native_sidecars };
     let webhook = Webhook::start(&client, rules, platform).await?;
+    metrics::serve(webhook.clone()).await?;
 
     let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let operator = Operator { image, cluster_domain: cluster_domain(&resolver) };
@@ -72,6 +75,7 @@ async fn control(client: &Client, operator: &Operator, webhook: &Arc<Webhook>) {
     tokio::select! {
         () = cluster::run(client.clone(), operator.clone(), webhook.rules.clone()) => {}
         () = access::run(client.clone(), webhook.clone()) => {}
+        () = metrics::follow_clusters(client.clone()) => {}
     }
 }
 

@@ -19,12 +19,14 @@ pub async fn run(given: cli::Agent) -> Result<()> {
     let cli::Agent { name, bundle, volume, wal_volume, run, pg_bin, record, cluster, user, .. } =
         given;
     let memory = given.memory.map(|asked| asked.min(given.memory_limit.unwrap_or(asked)));
+    let metrics_port = given.metrics_port;
     let Some(record) = record else {
         let client = kube::Client::try_from(kube::Config::incluster()?)?;
         let (namespace, cluster) =
             (client.default_namespace().to_owned(), cluster.unwrap_or_default());
         let store = Store::Lease(LeaseStore::new(client.clone(), &namespace, &cluster));
         let service = Some(PrimaryService::new(client, &namespace, &cluster));
+        let metrics_port = metrics_port.or(Some(pgkeel_api::names::METRICS_PORT));
         return pgkeel_agent::run(Options {
             name,
             bundle,
@@ -35,6 +37,7 @@ pub async fn run(given: cli::Agent) -> Result<()> {
             pg_bin,
             store,
             service,
+            metrics_port,
         })
         .await;
     };
@@ -53,6 +56,7 @@ pub async fn run(given: cli::Agent) -> Result<()> {
         pg_bin,
         store,
         service: None,
+        metrics_port,
     })
     .await
 }

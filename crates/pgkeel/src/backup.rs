@@ -18,13 +18,13 @@ use tokio::time::sleep;
 use crate::cli::{self, Output};
 use crate::cluster::{Cluster, Remote};
 use crate::say;
-use crate::status::{bytes, table};
+use crate::terminal::{bytes, table};
 
 const POLL: Duration = Duration::from_millis(300);
 /// For the operator to say anything about a new resource.
 const OPERATOR_LIMIT: Duration = Duration::from_secs(60);
 
-async fn open(target: cli::Target) -> Result<(Remote, PostgresCluster)> {
+async fn open(target: cli::Target, repository: Option<&str>) -> Result<(Remote, PostgresCluster)> {
     let Cluster::Kubernetes(remote) = Cluster::open(target).await? else {
         bail!("a `dev up` cluster has no backups; use pg_dump");
     };
@@ -34,7 +34,10 @@ async fn open(target: cli::Target) -> Result<(Remote, PostgresCluster)> {
         "{} has no backups; add a repository to its spec.backups",
         remote.name
     );
-    Ok((remote, cluster))
+    let repositories = cluster.spec.backups.iter().flat_map(|it| &it.repositories);
+    let names: Vec<_> = repositories.map(|it| &it.name).collect();
+    repository.map_or(Ok(()), |it| crate::near::require(&remote.name, "repository", it, &names))?;
+    Ok((*remote, cluster))
 }
 
 /// A bar on a terminal, and elsewhere a line for each new message.
@@ -79,7 +82,7 @@ impl Progress {
 }
 
 pub async fn backup(options: cli::Backup) -> Result<()> {
-    let (remote, _) = open(options.target).await?;
+    let (remote, _) = open(options.target, options.repository.as_deref()).await?;
     let api = Api::<PostgresBackup>::namespaced(remote.client.clone(), &remote.namespace);
     let cluster = LocalCluster { name: remote.name.clone() };
     let spec = BackupSpec {
@@ -135,7 +138,7 @@ struct Shelf {
 }
 
 pub async fn backups(options: cli::Backups) -> Result<()> {
-    let (remote, cluster) = open(options.target).await?;
+    let (remote, cluster) = open(options.target, None).await?;
     let archive = remote.archive(&cluster).await;
     if archive.is_none() {
         crate::warn("the primary cannot be asked, so only each repository's last backup is shown");
@@ -169,7 +172,7 @@ pub async fn backups(options: cli::Backups) -> Result<()> {
 }
 
 /// One line on a repository.
-pub fn summary(status: &RepositoryStatus) -> String {
+fn summary(status: &RepositoryStatus) -> String {
     let window = match status.restorable_from.as_ref().zip(status.restorable_to.as_ref()) {
         Some((first, last)) => format!("restores any moment from {} to {}", first.0, last.0),
         None if status.last_backup.is_some() => "has a gap in its WAL".to_owned(),
@@ -203,7 +206,7 @@ fn render(Shelf { status, backups }: &Shelf) -> String {
 }
 
 pub async fn restore(options: cli::Restore) -> Result<()> {
-    let (remote, source) = open(options.target).await?;
+    let (remote, source) = open(options.target, options.repository.as_deref()).await?;
     let from = RestoreSource {
         cluster: Some(remote.name.clone()),
         repository_name: options.repository,

@@ -1,11 +1,13 @@
 //! The command line.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use pgkeel_api::BackupType;
 use pgkeel_election::Durability;
+use pgkeel_telemetry::log::Log;
 use tracing::Level;
 
 /// PostgreSQL on Kubernetes: failover in seconds, with no lost commit.
@@ -17,6 +19,15 @@ pub struct Cli {
     /// How much to log: error, warn, info or debug
     #[arg(long, global = true, env = "PGKEEL_LOG", value_name = "LEVEL", hide_short_help = true)]
     log: Option<Level>,
+    /// [default: json for a server, but text on a terminal and under `dev up`]
+    #[arg(
+        long,
+        global = true,
+        env = "PGKEEL_LOG_FORMAT",
+        value_name = "FORMAT",
+        hide_short_help = true
+    )]
+    log_format: Option<Output>,
 }
 
 #[derive(Subcommand)]
@@ -26,6 +37,14 @@ pub enum Command {
     Dev(DevCommand),
     /// Show a cluster's instances, and what it waits for
     Status(Status),
+    /// Open psql as the superuser, on the primary or a standby
+    Psql(crate::psql::Options),
+    /// Show the logs of a cluster's instances as one
+    Logs(crate::logs::Options),
+    /// Try our pods in a namespace, and check neighbours, permissions, storage and certificates
+    Doctor(crate::doctor::Options),
+    /// Print the scrape settings, alerts and dashboard for Prometheus and Grafana
+    Monitoring(crate::monitoring::Options),
     /// Move the primary to a standby, losing nothing
     Switchover(Switchover),
     /// Promote an instance without proof that it has every commit
@@ -127,6 +146,8 @@ pub struct DevProxy {
     #[arg(long)]
     pub port: u16,
     #[arg(long)]
+    pub metrics_port: Option<u16>,
+    #[arg(long)]
     pub user: Option<String>,
 }
 
@@ -157,7 +178,7 @@ pub enum Output {
 pub struct Status {
     #[command(flatten)]
     pub target: Target,
-    /// Go on, and show each change
+    /// Go on: redraw a terminal, and give a pipe each change
     #[arg(short, long)]
     pub watch: bool,
     #[arg(short, long, default_value = "text")]
@@ -362,6 +383,9 @@ pub struct Agent {
     /// Keep the record in this cluster's Lease, in the pod's namespace
     #[arg(long, conflicts_with = "record")]
     pub cluster: Option<String>,
+    /// [default: 9187 in a pod]
+    #[arg(long, env = "PGKEEL_METRICS_PORT")]
+    pub metrics_port: Option<u16>,
     /// Become this user, given as UID:GID
     #[arg(long)]
     pub user: Option<String>,
@@ -373,27 +397,35 @@ impl Cli {
         let arguments: Vec<_> =
             std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
         match std::env::var_os(pgkeel_backup::tunnel::BUNDLE_VARIABLE) {
-            Some(bundle) if arguments.first().is_some_and(|it| it == "-o") => {
-                Self { command: Command::Tunnel { bundle: bundle.into(), arguments }, log: None }
-            }
+            Some(bundle) if arguments.first().is_some_and(|it| it == "-o") => Self {
+                command: Command::Tunnel { bundle: bundle.into(), arguments },
+                log: None,
+                log_format: None,
+            },
             _ => Self::parse(),
         }
     }
 
     /// Servers log what they do. For the other commands, a library's log would only be noise.
-    pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
-        let is_server = matches!(
-            self.command,
-            Command::Agent(_)
-                | Command::Operator(_)
-                | Command::Proxy(_)
-                | Command::Steward(_)
-                | Command::Job
-                | Command::Repository { .. }
-                | Command::FetchWal { .. }
-                | Command::Dev(DevCommand::Proxy(_))
-        );
-        self.log.or(is_server.then_some(Level::INFO)).into()
+    pub fn log(&self) -> Log {
+        let (role, is_under_dev_up) = match &self.command {
+            Command::Agent(agent) => (Some("agent"), agent.record.is_some()),
+            Command::Dev(DevCommand::Proxy(_)) => (Some("proxy"), true),
+            Command::Operator(_) => (Some("operator"), false),
+            Command::Proxy(_) => (Some("proxy"), false),
+            Command::Gateway(_) => (Some("gateway"), false),
+            Command::Steward(_) => (Some("steward"), false),
+            Command::Job | Command::FetchWal { .. } => (Some("job"), false),
+            Command::Repository { .. } => (Some("repository"), false),
+            _ => (None, false),
+        };
+        let is_for_people = is_under_dev_up || std::io::stderr().is_terminal();
+        Log {
+            role: role.unwrap_or("pgkeel"),
+            level: self.log.or(role.map(|_| Level::INFO)).into(),
+            is_json: role.is_some()
+                && self.log_format.map_or(!is_for_people, |it| it == Output::Json),
+        }
     }
 }
 
@@ -416,7 +448,7 @@ fn parse_backup_type(text: &str) -> Result<BackupType, &'static str> {
         .ok_or("choose Full, Differential or Incremental")
 }
 
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
     pgkeel_api::parse_duration(text).ok_or("give a time such as 20s")
 }
 

@@ -34,7 +34,7 @@ pub async fn switchover(options: Switchover) -> Result<()> {
     let settled =
         |record: &Record| dropped(record) || (record.epoch > asked.epoch && record.is_serving());
     let outcome = tokio::select! {
-        outcome = wait_for(&store, settled) => outcome,
+        outcome = wait_for(&store, &to, settled) => outcome,
         _ = interrupt.recv() => Err(anyhow!("interrupted; a switchover that had begun will finish")),
         _ = terminate.recv() => Err(anyhow!("terminated; a switchover that had begun will finish")),
     };
@@ -57,12 +57,8 @@ pub async fn force(options: Failover) -> Result<()> {
     let (store, to) = (cluster.store(), options.to.as_str());
     // Forcing deposes the primary, so never do it for an instance that could not take over.
     let view = cluster.view().await?;
-    match view.instances.iter().find(|instance| instance.name == to) {
-        None => bail!("{} has no instance {to}; see `pgkeel status`", view.name),
-        Some(instance) if instance.state == "missing" => {
-            bail!("{to} is not running; choose an instance that is")
-        }
-        Some(_) => {}
+    if view.instance(to)?.state == "missing" {
+        bail!("{to} is not running; choose an instance that is");
     }
     let stored = store.read().await?.document;
     force_failover(&stored, to)?;
@@ -75,7 +71,7 @@ pub async fn force(options: Failover) -> Result<()> {
 
     let forced = change(&store, |stored| force_failover(stored, to)).await?;
     let record =
-        wait_for(&store, |record| record.epoch >= forced.epoch && record.is_serving()).await?;
+        wait_for(&store, to, |record| record.epoch >= forced.epoch && record.is_serving()).await?;
     conclude(&cluster, &record, to, began, options.output).await
 }
 
@@ -95,13 +91,19 @@ async fn change(
     bail!("the record keeps changing; try again")
 }
 
-async fn wait_for(store: &Store, done: impl Fn(&Record) -> bool) -> Result<Record> {
+async fn wait_for(store: &Store, to: &str, done: impl Fn(&Record) -> bool) -> Result<Record> {
+    let spinner = crate::terminal::spinner("");
     let wait = async {
         loop {
-            if let Ok(Document::Record(record)) = store.read().await.map(|stored| stored.document)
-                && done(&record)
-            {
-                return *record;
+            if let Ok(Document::Record(record)) = store.read().await.map(|stored| stored.document) {
+                if done(&record) {
+                    return *record;
+                }
+                spinner.set_message(match record.primary() {
+                    Some(primary) if primary == to => format!("{to} waits for its standbys"),
+                    Some(primary) => format!("{primary} is handing over to {to}"),
+                    None => format!("{to} is taking over"),
+                });
             }
             sleep(LOOK_EVERY).await;
         }

@@ -10,6 +10,7 @@ use pgkeel_bundle::GatewayPass;
 use pgkeel_election::decode_versioned;
 use pgkeel_link::{listen_everywhere, serve_metrics};
 use pgkeel_proxy::{Cluster, Gateway, Options, Proxy, Roles};
+use pgkeel_telemetry::Page;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,11 +34,24 @@ pub async fn run(options: cli::Gateway) -> Result<()> {
     let pass = read_pass(&options.pass)?;
     let proxy = Proxy::new(with_tls(&pass))?;
     tokio::spawn(proxy.clone().serve(listen(options.address, options.port).await?));
-    export_metrics(&proxy, options.address, options.metrics_port).await?;
+    if let Some(port) = options.metrics_port {
+        let (proxy, file) = (proxy.clone(), options.pass.clone());
+        let page = move || expiry(&file).before(&proxy.metrics());
+        tokio::spawn(serve_metrics(listen(options.address, port).await?, page));
+    }
     tokio::select! { _ = terminate.recv() => {}, () = follow_pass(&proxy, &options.pass, pass, with_tls) => {} }
     sleep(STOP_DELAY).await;
     proxy.stop(STOP_LIMIT).await;
     Ok(())
+}
+
+/// The certificate may be the user's, which nobody renews for them.
+fn expiry(pass: &Path) -> Page {
+    let (mut page, pass) = (Page::default(), read_pass::<GatewayPass>(pass).ok());
+    let end = pass.and_then(|it| pgkeel_link::expiries(&it.server.certificate).min());
+    page.gauge("certificate_expiry_timestamp_seconds", "When each certificate ends")
+        .sample(&[("certificate", "gateway")], end.map(|it| it.as_second() as f64));
+    page
 }
 
 /// Of a proxy that takes the declared roles, in the clear.

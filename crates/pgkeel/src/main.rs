@@ -5,15 +5,21 @@ mod backup;
 mod cli;
 mod cluster;
 mod dev;
+mod doctor;
 mod failover;
 mod gateway;
 mod inject;
+mod logs;
+mod monitoring;
+mod near;
 mod promote;
+mod psql;
 mod restart;
 mod sidecar;
 mod status;
+mod terminal;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -23,12 +29,14 @@ use cli::{Cli, Command, DevCommand};
 
 fn main() -> ExitCode {
     let cli = Cli::read();
-    let colour = std::io::stderr().is_terminal();
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(colour);
-    log.with_target(false).with_max_level(cli.log_level()).init();
+    let log = cli.log();
+    log.start();
 
     run(cli.command).unwrap_or_else(|cause| {
-        note(format_args!("pgkeel: {}", in_one_line(&cause)));
+        match log.is_json {
+            true => pgkeel_telemetry::log::say(pgkeel_telemetry::Level::Error, in_one_line(&cause)),
+            false => note(format_args!("pgkeel: {}", in_one_line(&cause))),
+        }
         ExitCode::FAILURE
     })
 }
@@ -65,6 +73,10 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Dev(DevCommand::Up(options)) => dev::up(options).await,
             Command::Dev(DevCommand::Proxy(options)) => dev::proxy(options).await,
             Command::Status(options) => status::status(options).await,
+            Command::Psql(options) => psql::psql(options).await,
+            Command::Logs(options) => logs::logs(options).await,
+            Command::Doctor(options) => return doctor::doctor(options).await,
+            Command::Monitoring(options) => monitoring::print(options),
             Command::Switchover(options) => failover::switchover(options).await,
             Command::Failover(options) => failover::force(options).await,
             Command::Restart(options) => restart::restart(options).await,
@@ -100,9 +112,22 @@ fn say_yaml(manifests: &[serde_json::Value]) -> Result<()> {
 /// The chain of causes, without those that the one before has already quoted.
 fn in_one_line(error: &anyhow::Error) -> String {
     let mut line = String::new();
-    for cause in error.chain().map(|cause| cause.to_string().replace('\n', " ")) {
-        if !line.contains(&cause) {
-            line = if line.is_empty() { cause } else { format!("{line}: {cause}") };
+    for cause in error.chain() {
+        let boxed = || cause.downcast_ref::<Box<kube::Error>>().map(|it| &**it);
+        // The client's own wording of these is a dump.
+        let (said, is_last) = match cause.downcast_ref::<kube::Error>().or_else(boxed) {
+            Some(kube::Error::Api(refusal)) => (refusal.message.clone(), true),
+            Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
+                (format!("cannot reach the API server: {}", error.root_cause()), true)
+            }
+            _ => (cause.to_string(), false),
+        };
+        let said = said.trim_end().replace('\n', " ");
+        if !line.contains(&said) {
+            line = if line.is_empty() { said } else { format!("{line}: {said}") };
+        }
+        if is_last {
+            break;
         }
     }
     line

@@ -41,15 +41,19 @@ pub async fn restart(options: Restart) -> Result<()> {
     }
 
     let (mut told, mut told_at) = (String::new(), Instant::now());
+    let spinner = crate::terminal::spinner("");
     loop {
-        let remaining = pods().await?.values().any(|pod| pod.restart_requested);
+        let all = pods().await?;
+        let remaining = all.values().filter(|pod| pod.restart_requested).count();
+        spinner.set_message(format!("{remaining} of {} still to restart", all.len()));
         let view = remote.view().await?;
-        if !remaining && (view.ready || view.reason == "RestartPending") {
+        if remaining == 0 && (view.ready || view.reason == "RestartPending") {
+            drop(spinner);
             say(view.message);
             return Ok(());
         }
         if view.message != told && !view.ready {
-            say(&view.message);
+            spinner.suspend(|| say(&view.message));
             (told, told_at) = (view.message, Instant::now());
         }
         if told_at.elapsed() > PATIENCE {

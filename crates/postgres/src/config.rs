@@ -128,7 +128,7 @@ impl Config<'_> {
             set("reserved_connections", "2");
         }
         sized.for_each(|(name, value)| _ = set(name, &value));
-        set("log_line_prefix", &format!("%m {} [%p] ", self.instance));
+        set("log_line_prefix", crate::log::PREFIX);
         self.parameters.iter().for_each(|(name, value)| _ = set(name, value));
         FIXED.iter().for_each(|(name, value)| _ = set(name, value));
         if self.is_full {

@@ -8,6 +8,7 @@ pub mod copy;
 mod hba;
 pub mod history;
 pub mod import;
+mod log;
 mod logins;
 pub mod postmaster;
 pub mod process;
@@ -18,6 +19,7 @@ pub mod session;
 mod sizing;
 pub mod slots;
 pub mod source;
+pub mod statistics;
 pub mod wal;
 
 /// The data directory, below the mount point.

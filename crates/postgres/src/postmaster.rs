@@ -1,10 +1,9 @@
 //! A running server.
 
 use std::fs::{self, Permissions};
-use std::io::{BufRead, BufReader, PipeReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
@@ -15,6 +14,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use crate::config::CONFIG_FILE;
+use crate::log::relay;
 use crate::process::{Child, Runner};
 
 /// What a server is to be when it starts.
@@ -91,7 +91,7 @@ impl Postmaster {
         drop(command);
 
         let (tell_complaint, complaint) = oneshot::channel();
-        std::thread::spawn(move || tell_complaint.send(relay_log(log)));
+        std::thread::spawn(move || tell_complaint.send(relay(log, pgkeel_telemetry::log::write)));
         let (tell_ended, ended) = watch::channel(None);
         let (pid, runner) = (child.pid, runner.clone());
         tokio::spawn(async move {
@@ -129,35 +129,4 @@ impl Postmaster {
         let why = ended.wait_for(Option::is_some).await;
         why.ok().and_then(|why| why.clone()).unwrap_or_default()
     }
-}
-
-/// Copies the log to standard error, and returns the last line that could explain an exit.
-fn relay_log(log: PipeReader) -> Option<String> {
-    const LONGEST_LINE: u64 = 8 << 10;
-    let (mut log, mut line, mut complaint) = (BufReader::new(log), Vec::new(), None);
-    while Read::take(&mut log, LONGEST_LINE)
-        .read_until(b'\n', &mut line)
-        .is_ok_and(|count| count > 0)
-    {
-        std::io::stderr().write_all(&line).ok();
-        let text = String::from_utf8_lossy(&line);
-        complaint = complaint_in(&text).map(|said| (said, Instant::now())).or(complaint);
-        line.clear();
-    }
-    complaint.filter(|(_, at)| at.elapsed() < Duration::from_secs(1)).map(|(said, _)| said)
-}
-
-fn complaint_in(line: &str) -> Option<String> {
-    // What clients are told while the server starts or stops explains nothing.
-    const ROUTINE: [&str; 6] = [
-        "archive command",
-        "the database system is",
-        "terminating ",
-        "could not connect",
-        "pg_hba.conf",
-        "authentication",
-    ];
-    let (_, said) = line.split_once("FATAL:  ").or_else(|| line.split_once("PANIC:  "))?;
-    let routine = ROUTINE.iter().any(|words| said.contains(words));
-    (!routine).then(|| said.trim_end().chars().take(300).collect())
 }

@@ -36,6 +36,13 @@ impl Default for Metrics {
         let refused = labelled("clients_refused", "Clients that got no session");
         let carried = labelled("sessions_carried", "Sessions restored on another server");
         let closed = labelled("sessions_closed", "Sessions that the proxy closed with 57P01");
+        // A counter that first appears as 1 shows no increase.
+        let begin = |family: &Labelled, reasons: &[&'static str]| {
+            reasons.iter().for_each(|it| drop(family.get_or_create(&[("reason", it)])));
+        };
+        begin(&refused, &["login", "too_many_clients"]);
+        begin(&carried, &["switchover", "failover"]);
+        begin(&closed, &Reason::ALL.map(|it| it.words().0));
         let (open, opened) = (Gauge::default(), Counter::default());
         let pause = Histogram::new(exponential_buckets(0.025, 2.0, 11));
         registry.register("sessions", "Sessions that are open", open.clone());

@@ -26,6 +26,26 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 17] = [
+        Self::AdvisoryLock,
+        Self::TemporaryObject,
+        Self::Listening,
+        Self::HeldCursor,
+        Self::ComputedName,
+        Self::HiddenState,
+        Self::TooLarge,
+        Self::SequenceValue,
+        Self::Unreadable,
+        Self::Unasked,
+        Self::Unrestorable,
+        Self::CommitsMayBeLost,
+        Self::DrainTimeout,
+        Self::Interrupted,
+        Self::Replication,
+        Self::Configured,
+        Self::Stopping,
+    ];
+
     /// Its label in the metrics, and what the client is told.
     pub fn words(self) -> (&'static str, &'static str) {
         match self {

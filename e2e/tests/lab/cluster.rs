@@ -177,7 +177,8 @@ fn alone_of_two_operators_one_leads_and_the_other_takes_over() -> Result<()> {
         let logs = pods.lines().map(|pod| Ok((pod.to_owned(), system(&format!("logs {pod}"))?)));
         let mut logs = logs.collect::<Result<Vec<_>>>()?;
         ensure!(logs.len() == 2, "{pods}");
-        let leads = |log: &str| log.rfind("INFO leading") > log.rfind("no longer the leader");
+        let leads =
+            |log: &str| log.rfind(r#""message":"leading""#) > log.rfind("no longer the leader");
         logs.retain(|(_, log)| leads(log));
         ensure!(logs.len() == 1, "{} lead", logs.len());
         Ok(logs.remove(0).0)

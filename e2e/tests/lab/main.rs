@@ -12,6 +12,7 @@ mod outages;
 mod owners;
 mod production;
 mod restores;
+mod seeing;
 mod sessions;
 mod sidecars;
 mod soak;

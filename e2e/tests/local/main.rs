@@ -12,6 +12,7 @@ mod moves;
 mod protocol;
 mod proxy;
 mod recovery;
+mod seeing;
 mod shapes;
 mod suites;
 

@@ -24,7 +24,7 @@ pub use restore::RESTORED_DIR;
 
 /// It holds the [`Task`]. The command line stays a few plain words, which any entrypoint can pass on.
 pub const TASK_VARIABLE: &str = "PGKEEL_TASK";
-/// A line of the log that begins so goes on with a percentage, which the operator reads.
+/// A message in the log that begins so goes on with a percentage, which the operator reads.
 pub const PROGRESS: &str = "pgkeel: copied ";
 /// And one that begins so, with what the Job is doing or waiting for.
 pub const STANDING: &str = "pgkeel: now ";
@@ -68,7 +68,7 @@ pub enum Work {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
     pub name: String,
@@ -209,7 +209,5 @@ fn tell_progress(percent: u8) {
 
 /// For the operator, which reads it from the log.
 fn tell(line: std::fmt::Arguments) {
-    use std::io::Write;
-    // In one write, since Postgres's log goes the same way.
-    std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+    pgkeel_telemetry::log::say(pgkeel_telemetry::Level::Info, line.to_string());
 }

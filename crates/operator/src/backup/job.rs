@@ -3,12 +3,14 @@
 use pgkeel_api::names::{self, JOB_CONTAINER, JOB_LABEL, MANAGED_BY, REPOSITORY_LABEL};
 use pgkeel_backup::REPOSITORY_MOUNT;
 use pgkeel_backup::job::{TASK_VARIABLE, Task, Work};
-use pgkeel_bundle::Repository;
+use pgkeel_bundle::{Bundle, Repository};
 use pgkeel_inject::merge;
 use pgkeel_inject::neighbours::{KNOWN, QUIT_ANNOTATIONS};
 use serde_json::{Value, json};
 
-use super::Facts;
+use super::{Facts, Jobs};
+use crate::Operator;
+use crate::cluster::Seen;
 use crate::cluster::pod::{self, DATA_MOUNT, RUN_DIR};
 
 /// A finished Job is kept this long for its log. Its result is in a status.
@@ -36,6 +38,26 @@ pub fn name(prefix: &str, unique: &str, attempt: i32) -> String {
 
 pub fn owner(kind: &str, metadata: &kube::api::ObjectMeta) -> Value {
     json!({"apiVersion": "pgkeel.io/v1", "kind": kind, "name": metadata.name, "uid": metadata.uid, "controller": true})
+}
+
+/// A backup's Job to the first repository, for a dry run.
+pub fn trial_job(seen: &Seen, operator: &Operator, bundle: &Bundle) -> Option<Value> {
+    let (repository, name) = (bundle.settings.backups.as_ref()?.repositories.first()?, seen.name());
+    let work = Work::Backup(pgkeel_backup::job::Order { name: name.into(), ..Default::default() });
+    let (image, jobs, now) = (&seen.cluster.spec.image, &Jobs::default(), jiff::Timestamp::now());
+    let order = Order {
+        name: name.into(),
+        owner: json!({}),
+        work,
+        image,
+        repository: Some(repository),
+        has_server: true,
+        data: None,
+    };
+    Some(build(
+        &Facts { seen, jobs, bundle: Some(bundle), is_available: true, operator, now },
+        order,
+    ))
 }
 
 pub fn build(facts: &Facts, order: Order) -> Value {

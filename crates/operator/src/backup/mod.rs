@@ -31,6 +31,7 @@ use crate::Operator;
 use crate::cluster::Seen;
 pub(crate) use apply::{apply, report_orphans};
 pub use health::listed;
+pub(crate) use job::trial_job;
 pub(crate) use observe::{Jobs, observe};
 
 /// While a Job runs, its log is read this often.

@@ -11,6 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use pgkeel_api::PostgresBackup;
 use pgkeel_api::names::{BACKUP_LABEL, BUNDLE_REVISION, JOB_CONTAINER, JOB_LABEL};
 use pgkeel_backup::job::Report;
+use pgkeel_telemetry::Entry;
 
 use crate::cluster::{Seen, latest_refusal, why_stuck};
 
@@ -97,7 +98,7 @@ pub async fn observe(client: &Client, seen: &Seen) -> Result<Jobs> {
                 };
                 // A node that is cut off has no log to give.
                 let log = tokio::time::timeout(super::POLL, api.logs(pod, &params)).await;
-                job.log = log.ok().and_then(Result::ok).unwrap_or_default();
+                job.log = readable(&log.ok().and_then(Result::ok).unwrap_or_default());
             }
             Some(_) => {}
             None => {
@@ -109,6 +110,12 @@ pub async fn observe(client: &Client, seen: &Seen) -> Result<Jobs> {
         all.insert(object.name_any(), job);
     }
     Ok(Jobs { backups, all })
+}
+
+/// A hook's own lines stay as they are.
+fn readable(log: &str) -> String {
+    let text = |line: &str| Entry::from_json(line).map_or(line.to_owned(), |it| it.to_string());
+    log.lines().map(text).collect::<Vec<_>>().join("\n")
 }
 
 impl Job {

@@ -108,7 +108,7 @@ pub fn follow(run: &mut Run, facts: &Facts) -> Standing {
     let Some(job) = run.job.as_ref().and_then(|it| facts.jobs.all.get(it)) else {
         return Standing::Ended(Err(Failure::passing("its Job was deleted, or could not be made")));
     };
-    let percent = |line: &str| line.strip_prefix(PROGRESS)?.trim_end_matches('%').parse().ok();
+    let percent = |line: &str| line.split_once(PROGRESS)?.1.trim_end_matches('%').parse().ok();
     run.progress = job.log.lines().rev().find_map(percent).or(run.progress);
     let said: Vec<_> = job.log.lines().filter(|line| percent(line).is_none()).collect();
     let Some(exit) = &job.exit else {
@@ -125,7 +125,8 @@ pub fn follow(run: &mut Run, facts: &Facts) -> Standing {
             }
             (Some(why), _) => sentence(&format!("its pod cannot start: {why}")),
             (None, true) => {
-                let standing = job.log.lines().rev().find_map(|line| line.strip_prefix(STANDING));
+                let standing =
+                    job.log.lines().rev().find_map(|line| Some(line.split_once(STANDING)?.1));
                 waits.or(standing).map_or("It is under way.".into(), sentence)
             }
             (None, false) => "Its pod is starting.".into(),

@@ -14,6 +14,7 @@ mod status;
 mod storage;
 #[cfg(test)]
 pub(crate) mod tests;
+pub mod trial;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -144,8 +145,8 @@ fn cluster_to_back_up(backup: PostgresBackup) -> Option<ObjectRef<Watched>> {
 
 async fn reconcile_in_time(watched: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
     let (namespace, name) = (watched.namespace().unwrap_or_default(), watched.name_any());
-    let done = tokio::time::timeout(RECONCILE_LIMIT, reconcile(&context, &namespace, &name)).await;
-    done.unwrap_or_else(|late| Err(late.into())).map_err(Error)
+    let work = tokio::time::timeout(RECONCILE_LIMIT, reconcile(&context, &namespace, &name));
+    crate::metrics::RECONCILIATIONS.count(async { work.await? }).await.map_err(Error)
 }
 
 async fn reconcile(context: &Context, namespace: &str, name: &str) -> anyhow::Result<Action> {

@@ -117,5 +117,6 @@ fn why_waiting(container: &ContainerStatus) -> Option<String> {
         .and_then(|log| log.lines().last())
         .or(waiting.message.as_deref())
         .unwrap_or_default();
+    let cause = pgkeel_telemetry::Entry::from_json(cause).map_or(cause.to_owned(), |it| it.message);
     Some(format!("container {}: {reason}: {cause}", container.name))
 }

@@ -27,6 +27,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 pub struct Serving {
     pub authority: String,
     pub tls: Arc<ServerConfig>,
+    pub expiry: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,7 @@ pub async fn keep_current(client: Client, publish: watch::Sender<Option<Serving>
                 publish.send_replace(Some(Serving {
                     authority: kept.authority.certificate().into(),
                     tls,
+                    expiry: pgkeel_link::expiries(&kept.server.certificate).min(),
                 }));
                 served = Some(kept);
             }

@@ -56,6 +56,11 @@ impl Webhook {
         Ok(webhook)
     }
 
+    /// When its certificate ends.
+    pub fn expiry(&self) -> Option<jiff::Timestamp> {
+        self.serving.borrow().as_ref()?.expiry
+    }
+
     async fn serve(self: Arc<Self>, listener: TcpListener) {
         let mut open = VecDeque::<JoinHandle<_>>::new();
         loop {

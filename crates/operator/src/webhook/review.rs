@@ -20,7 +20,8 @@ const OWNERS_LIMIT: Duration = Duration::from_secs(8);
 pub async fn review(webhook: &Webhook, asked: &Value) -> Value {
     let request = &asked["request"];
     let namespace = request["namespace"].as_str().unwrap_or_default();
-    let mut response = match admit(webhook, namespace, &request["object"]).await {
+    let admitted = crate::metrics::ADMISSIONS.count(admit(webhook, namespace, &request["object"]));
+    let mut response = match admitted.await {
         Ok(Some(Injection { patch, notes, .. })) if !patch.is_empty() => json!({
             "allowed": true,
             "patchType": "JSONPatch",

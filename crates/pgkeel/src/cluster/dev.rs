@@ -14,12 +14,15 @@ pub struct Details {
     pub agent_pid: Option<u32>,
     pub postgres_pid: Option<u32>,
     pub url: Option<String>,
+    pub metrics_url: Option<String>,
 }
 
 pub async fn view(folder: &Folder) -> Result<View> {
     let (bundle, running) = (folder.bundle()?, folder.processes());
     let is_up = running.is_some();
-    let Processes { proxy_port, pids } = running.unwrap_or_default();
+    let Processes { proxy_port, pids, metrics_ports } = running.unwrap_or_default();
+    let metrics_url =
+        |name: &str| Some(format!("http://{HOST}:{}/metrics", metrics_ports.get(name)?));
     let settings = &bundle.settings;
     let tls = pgkeel_link::client_config(&bundle.certificates.authority, None)?;
     let asks = settings.addresses.iter().filter(|(name, _)| pids.contains_key(*name)).map(
@@ -53,10 +56,12 @@ pub async fn view(folder: &Folder) -> Result<View> {
     let role = settings.roles.first().context("the bundle has no role")?;
     view.url = is_up.then(|| role.uri(HOST, proxy_port, APP, "disable"));
     view.proxy_pid = pids.get(PROXY).copied();
+    view.proxy_metrics_url = metrics_url(PROXY);
     for instance in &mut view.instances {
         instance.dev = Some(Details {
             agent_pid: pids.get(&instance.name).copied(),
             postgres_pid: folder.postgres_pid(&instance.name),
+            metrics_url: metrics_url(&instance.name),
             url: settings
                 .addresses
                 .get(&instance.name)

@@ -1,15 +1,16 @@
 //! The view of a cluster on Kubernetes. It reads the record and the pods itself, so it stays true
 //! while the operator is away.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::config::KubeConfigOptions;
-use kube::{Api, Client, Config};
+use kube::api::ListParams;
+use kube::{Api, Client, Config, ResourceExt};
 use pgkeel_agent::primary_selector;
-use pgkeel_api::{PostgresCluster, READY, names};
+use pgkeel_api::{PostgresBackup, PostgresCluster, READY, names};
 use pgkeel_backup::agents::{ARCHIVE_PATH, Archive};
 use pgkeel_bundle::instance_names;
 use pgkeel_election::{Document, Names, health};
@@ -18,13 +19,16 @@ use pgkeel_store::{LeaseStore, Store};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
+use super::api::{self, API_LIMIT};
 use super::{Facts, View, ask_agent};
 use crate::cli::Target;
 
-const API_LIMIT: Duration = Duration::from_secs(10);
-
+#[derive(Clone)]
 pub struct Remote {
     pub client: Client,
+    pub config: Config,
+    /// As it was asked for.
+    pub context: Option<String>,
     pub namespace: String,
     pub name: String,
 }
@@ -42,21 +46,12 @@ pub struct Details {
 
 impl Remote {
     pub async fn open(target: Target) -> Result<Self> {
-        let config = match target.context {
-            Some(_) => {
-                Config::from_kubeconfig(&KubeConfigOptions {
-                    context: target.context,
-                    ..Default::default()
-                })
-                .await?
-            }
-            None => Config::infer().await.map_err(|_| {
-                anyhow!("no usable kubeconfig was found; set KUBECONFIG, or use --dir")
-            })?,
-        };
+        let config = api::config(target.context.clone()).await?;
         let namespace = target.namespace.unwrap_or_else(|| config.default_namespace.clone());
         Ok(Self {
-            client: Client::try_from(config)?,
+            client: Client::try_from(config.clone()).context("cannot use the kubeconfig")?,
+            config,
+            context: target.context,
             namespace,
             name: target.cluster.unwrap_or_default(),
         })
@@ -70,32 +65,51 @@ impl Remote {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
+    /// Awaits a request, and fails in one line.
+    pub async fn ask_api<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        api::answer(&self.config, request).await?.map_err(|refusal| anyhow!("{}", refusal.message))
+    }
+
     pub async fn resource(&self) -> Result<PostgresCluster> {
         let clusters = Api::<PostgresCluster>::namespaced(self.client.clone(), &self.namespace);
-        let found = timeout(API_LIMIT, clusters.get_opt(&self.name)).await;
-        match found.map_err(|_| anyhow!("the API server did not answer in {API_LIMIT:?}"))? {
-            Ok(Some(cluster)) => Ok(cluster),
-            Ok(None) => bail!(
-                "there is no PostgresCluster {:?} in the namespace {}; see `kubectl get keel -A`",
-                self.name,
-                self.namespace
-            ),
-            Err(kube::Error::Api(refusal)) => bail!("{}", refusal.message),
-            Err(cause) => Err(cause).context("cannot reach the API server"),
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
+        // Anything else would change the request's path.
+        let name = Some(&*self.name)
+            .filter(|it| it.chars().all(is_name) && it.starts_with(char::is_alphanumeric));
+        match api::answer(&self.config, clusters.get(name.unwrap_or("-"))).await? {
+            Ok(cluster) => Ok(cluster),
+            Err(refusal) if refusal.code != 404 => bail!("{}", refusal.message),
+            Err(_) => Err(api::no_such_cluster(&self.client, &self.namespace, &self.name).await),
         }
     }
 
+    /// Whoever may not list them just sees none.
+    async fn backups_under_way(&self) -> BTreeMap<String, pgkeel_api::Run> {
+        let api = Api::<PostgresBackup>::namespaced(self.client.clone(), &self.namespace);
+        let ours = ListParams::default().fields(&format!("spec.cluster.name={}", self.name));
+        let all = self.ask_api(api.list(&ours)).await.into_iter().flatten();
+        let runs = all.filter_map(|it| Some((it.name_any(), it.status?.run)));
+        runs.filter(|(_, run)| !run.has_ended()).collect()
+    }
+
     pub async fn view(&self) -> Result<View> {
-        let cluster = self.resource().await?;
+        // At once, since each is a round trip to a server that may be far away.
+        let (store, pods) =
+            (self.store(), list_instances(&self.client, &self.namespace, &self.name));
+        let (cluster, stored, pods, backups_under_way) = tokio::join!(
+            self.resource(),
+            store.read(),
+            self.ask_api(pods),
+            self.backups_under_way()
+        );
+        let cluster = cluster?;
         let status = cluster.status.clone().unwrap_or_default();
-        let document = match self.store().read().await {
+        let document = match stored {
             Err(pgkeel_store::Error::Lease(cause)) if matches!(&*cause, kube::Error::Api(it) if it.code == 404) => {
                 Document::default()
             }
             read => read?.document,
         };
-        let pods =
-            timeout(API_LIMIT, list_instances(&self.client, &self.namespace, &self.name)).await?;
         let pods = pods.context("cannot list the pods")?;
         let names_of = |test: fn(&Instance) -> bool| -> Names {
             pods.iter().filter(|(_, pod)| test(pod)).map(|(name, _)| name.clone()).collect()
@@ -144,6 +158,14 @@ impl Remote {
             _ => {}
         }
         view.repositories = status.backups.clone().map(|it| it.repositories).unwrap_or_default();
+        let services =
+            [names::read_write, names::read_only, names::gateway].map(|it| it(&self.name));
+        view.services = services[..2 + usize::from(cluster.spec.gateway.is_some())].to_vec();
+        (view.conditions, view.ca_rotation) =
+            (status.conditions.clone(), status.ca_rotation.clone());
+        [view.import, view.restore] =
+            [&status.import, &status.restore].map(|it| Some(it.as_ref()?.run.clone()));
+        view.backups_under_way = backups_under_way;
         for instance in &mut view.instances {
             let pod = pods.get(&instance.name);
             instance.kubernetes = Some(Details {

@@ -1,5 +1,6 @@
 //! One view of a cluster, whether it runs on Kubernetes or under `dev up`.
 
+pub mod api;
 mod dev;
 mod kubernetes;
 
@@ -9,7 +10,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http_body_util::{BodyExt, Limited};
-use pgkeel_agent::InstanceStatus;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use pgkeel_agent::{InstanceStatus, Room};
+use pgkeel_api::Run;
 use pgkeel_election::{Activity, Document, Durability, Health, Name, Names, Record};
 use pgkeel_link::ClientConfig;
 use pgkeel_store::Store;
@@ -18,6 +22,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::cli::Target;
 use crate::dev::Folder;
+#[cfg(test)]
+pub use kubernetes::Details as PodDetails;
 pub use kubernetes::Remote;
 
 /// The proxy's name among `dev up`'s processes.
@@ -27,11 +33,11 @@ const AGENT_LIMIT: Duration = Duration::from_secs(1);
 
 pub enum Cluster {
     Dev(Folder),
-    Kubernetes(kubernetes::Remote),
+    Kubernetes(Box<Remote>),
 }
 
 /// What `status` prints.
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct View {
     pub name: String,
@@ -52,6 +58,22 @@ pub struct View {
     pub url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy_pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_metrics_url: Option<String>,
+    pub postgres_version: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
+    /// As the operator last wrote them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backups_under_way: BTreeMap<String, Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub import: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_rotation: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -64,16 +86,43 @@ pub struct InstanceView {
     /// Null when the primary does not know.
     pub lag_bytes: Option<u64>,
     pub set_aside: Vec<String>,
+    /// These two are empty when its agent cannot be asked.
+    pub volumes: BTreeMap<String, Room>,
+    pub certificates: BTreeMap<String, Timestamp>,
     #[serde(flatten)]
     pub dev: Option<dev::Details>,
     #[serde(flatten)]
     pub kubernetes: Option<kubernetes::Details>,
 }
 
+impl View {
+    /// Our own certificates are renewed months before this.
+    pub const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+    /// The instance that a person has named.
+    pub fn instance(&self, name: &str) -> Result<&InstanceView> {
+        let names: Vec<_> = self.instances.iter().map(|it| &it.name).collect();
+        let found = self.instances.iter().find(|it| it.name == name);
+        found.ok_or_else(|| {
+            anyhow::anyhow!(
+                "{} has no instance {name}{}",
+                self.name,
+                crate::near::advice(name, &names)
+            )
+        })
+    }
+
+    /// The certificate that ends first.
+    pub fn first_expiry(&self) -> Option<(&str, Timestamp)> {
+        let all = self.instances.iter().flat_map(|it| &it.certificates);
+        all.map(|(which, end)| (which.as_str(), *end)).min_by_key(|it| it.1)
+    }
+}
+
 impl Cluster {
     pub async fn open(target: Target) -> Result<Self> {
         let Some(dir) = &target.dir else {
-            return kubernetes::Remote::open(target).await.map(Self::Kubernetes);
+            return Ok(Self::Kubernetes(Remote::open(target).await?.into()));
         };
         let folder = Folder::at(dir)?;
         folder.bundle()?;
@@ -129,9 +178,9 @@ impl Facts<'_> {
             available: self.health.available,
             reason: self.health.reason.to_owned(),
             message: self.health.message,
-            repositories: Vec::new(),
-            url: None,
-            proxy_pid: None,
+            postgres_version: record
+                .and_then(|it| it.reports.values().find_map(|it| it.notes.major)),
+            ..View::default()
         }
     }
 
@@ -149,12 +198,15 @@ impl Facts<'_> {
             Some(activity) => format!("{activity:?}").to_lowercase(),
             None => "waiting".to_owned(),
         };
+        let live = self.live.get(name).cloned().unwrap_or_default();
         InstanceView {
             name: name.clone(),
             role: if is_primary { "primary" } else { "standby" },
             state,
             lag_bytes: if is_primary { Some(0) } else { lag },
-            set_aside: self.live.get(name).map(|it| it.set_aside.clone()).unwrap_or_default(),
+            set_aside: live.set_aside,
+            volumes: live.volumes,
+            certificates: live.certificates,
             ..InstanceView::default()
         }
     }

@@ -49,6 +49,8 @@ pub struct Kept {
 pub struct Processes {
     pub proxy_port: u16,
     pub pids: BTreeMap<Name, u32>,
+    #[serde(default)]
+    pub metrics_ports: BTreeMap<Name, u16>,
 }
 
 impl Folder {
@@ -172,9 +174,13 @@ impl Folder {
         fs::read_link(format!("/proc/{pid}/cwd")).is_ok().then_some(pid)
     }
 
+    pub fn log_file(&self, name: &str) -> PathBuf {
+        self.root.join(format!("logs/{name}.log"))
+    }
+
     pub fn log(&self, name: &str) -> Result<File> {
         self.make_dir(&self.root.join("logs"))?;
-        let path = self.root.join(format!("logs/{name}.log"));
+        let path = self.log_file(name);
         File::options()
             .create(true)
             .append(true)

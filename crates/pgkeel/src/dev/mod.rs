@@ -139,7 +139,9 @@ pub async fn proxy(options: DevProxy) -> Result<()> {
     let listener = TcpListener::bind((HOST, options.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", options.port))?;
     become_child(options.user.as_deref())?;
-    Proxy::new(gateway::settings(&pass))?.serve(listener).await;
+    let proxy = Proxy::new(gateway::settings(&pass))?;
+    gateway::export_metrics(&proxy, Some(Ipv4Addr::LOCALHOST.into()), options.metrics_port).await?;
+    proxy.serve(listener).await;
     Ok(())
 }
 

@@ -28,6 +28,7 @@ pub struct Supervisor {
     folder: Folder,
     programs: Programs,
     proxy_port: u16,
+    metrics_ports: BTreeMap<Name, Port>,
     members: Names,
     children: BTreeMap<Name, Child>,
     started_at: BTreeMap<Name, Instant>,
@@ -36,7 +37,11 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(folder: Folder, programs: Programs, proxy_port: u16) -> Result<Self> {
         let members = folder.bundle()?.settings.members;
+        let names = instance_names(CLUSTER, MAX_INSTANCES).into_iter().chain([PROXY.to_owned()]);
         Ok(Self {
+            metrics_ports: names
+                .map(|name| Ok((name, Port::reserve(0)?)))
+                .collect::<Result<_>>()?,
             folder,
             programs,
             proxy_port,
@@ -97,6 +102,11 @@ impl Supervisor {
                 self.folder.note_processes(&Processes {
                     proxy_port: self.proxy_port,
                     pids: self.pids(),
+                    metrics_ports: self
+                        .metrics_ports
+                        .iter()
+                        .map(|(name, port)| (name.clone(), port.number))
+                        .collect(),
                 })?;
             }
             sleep(LOOK_EVERY).await;
@@ -123,6 +133,8 @@ impl Supervisor {
                 .arg("--pg-bin")
                 .arg(&self.programs.dir);
         }
+        command
+            .args(self.metrics_ports.get(name).map(|it| format!("--metrics-port={}", it.number)));
         if let Some((uid, gid)) = folder.user() {
             command.args(["--user", &format!("{uid}:{gid}")]).env("HOME", "/nonexistent");
         }

@@ -4,6 +4,7 @@ mod backup;
 mod failover;
 mod inject;
 mod proxy;
+mod status;
 
 use anyhow::{Context, Result, bail};
 
@@ -17,6 +18,8 @@ fn main() -> Result<()> {
         "inject-lab" => inject::on_the_lab(),
         "proxy" => proxy::on_this_machine(),
         "backup-lab" => backup::on_the_lab(),
+        "status" => status::on_this_machine(),
+        "status-lab" => status::on_the_lab(),
         other => bail!("there is no benchmark {other:?}"),
     }
 }

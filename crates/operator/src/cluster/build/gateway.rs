@@ -78,7 +78,8 @@ pub(super) fn gateway(seen: &Seen, operator: &Operator) -> Vec<Draft> {
             Kind::Service,
             &names::gateway_peers(seen.name()),
             json!({
-                "clusterIP": "None", "publishNotReadyAddresses": true, "selector": labels, "ports": ports,
+                "clusterIP": "None", "publishNotReadyAddresses": true, "selector": labels,
+                "ports": [ports[0], port("metrics", METRICS_PORT)],
             }),
         ),
         draft(

@@ -1,7 +1,7 @@
 //! An instance's pod, and what the cluster's other pods share with it.
 
 use pgkeel_api::names::{
-    self, AGENT_IMAGE, AGENT_PORT, CLUSTER_LABEL, CONTAINER, INTENT, POSTGRES_PORT,
+    self, AGENT_IMAGE, AGENT_PORT, CLUSTER_LABEL, CONTAINER, INTENT, METRICS_PORT, POSTGRES_PORT,
 };
 use pgkeel_inject::{merge, restricted_container};
 use pgkeel_link::digest;
@@ -216,7 +216,10 @@ fn postgres() -> Value {
             {"name": "PGHOST", "value": SOCKET_DIR},
             {"name": "PGUSER", "value": pgkeel_bundle::SUPERUSER},
         ],
-        "ports": [{"name": "postgres", "containerPort": POSTGRES_PORT}, {"name": "agent", "containerPort": AGENT_PORT}],
+        "ports": [
+            {"name": "postgres", "containerPort": POSTGRES_PORT}, {"name": "agent", "containerPort": AGENT_PORT},
+            {"name": "metrics", "containerPort": METRICS_PORT},
+        ],
         "readinessProbe": probe("/readyz", 1, 3),
         // It asks only the agent, and allows two minutes for a mesh that carries probes to start.
         "livenessProbe": probe("/livez", 10, 12),

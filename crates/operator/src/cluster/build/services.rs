@@ -1,6 +1,8 @@
 //! The three Services.
 
-use pgkeel_api::names::{self, AGENT_PORT, CLUSTER_LABEL, POSTGRES_PORT, READS_LABEL};
+use pgkeel_api::names::{
+    self, AGENT_PORT, CLUSTER_LABEL, METRICS_PORT, POSTGRES_PORT, READS_LABEL,
+};
 use serde_json::{Value, json};
 
 use super::{Draft, Kind};
@@ -20,7 +22,8 @@ pub(super) fn services(cluster: &str) -> [Draft; 3] {
             names::headless(cluster),
             json!({
                 "clusterIP": "None", "publishNotReadyAddresses": true,
-                "selector": {CLUSTER_LABEL: cluster}, "ports": [postgres, port("agent", AGENT_PORT)],
+                "selector": {CLUSTER_LABEL: cluster},
+                "ports": [postgres, port("agent", AGENT_PORT), port("metrics", METRICS_PORT)],
             }),
         ),
         // The selector is the primary's to write. Its gate decides who gets in, so a new primary

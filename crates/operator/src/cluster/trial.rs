@@ -1,0 +1,86 @@
+//! A cluster's pods and claims as they would be made now, for `pgkeel doctor` to try.
+
+use jiff::Timestamp;
+use pgkeel_api::{PostgresCluster, Problem};
+use serde_json::{Value, json};
+
+use super::build::Kind;
+use super::observe::Seen;
+use super::plan::plan;
+use crate::{Operator, backup};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodKind {
+    Instance,
+    Gateway,
+    Repository,
+    Job,
+}
+
+pub struct Trial {
+    /// One of each kind that the cluster has.
+    pub pods: Vec<(PodKind, Value)>,
+    pub claims: Vec<Value>,
+}
+
+/// It plans a first start, which reads no Secret.
+pub fn trial(
+    cluster: &PostgresCluster,
+    operator_image: &str,
+    uid_is_assigned: bool,
+) -> Result<Trial, Problem> {
+    let mut cluster = PostgresCluster { status: None, ..cluster.clone() };
+    // These need Secrets or put the instances off, and leave no mark on a pod.
+    let spec = &mut cluster.spec;
+    (spec.roles, spec.databases, spec.certificates, spec.restore, spec.import) = Default::default();
+    let seen = Seen {
+        cluster,
+        objects: Default::default(),
+        stored: None,
+        instances: Default::default(),
+        refusal: None,
+        uid_is_assigned,
+        cordoned: Default::default(),
+        logins: Vec::new(),
+    };
+    let operator = Operator { image: operator_image.to_owned(), cluster_domain: None };
+    let plan = plan(&seen, &operator, Timestamp::now());
+    if let Some(problem) = plan.problem.filter(|_| plan.objects.is_empty()) {
+        return Err(problem);
+    }
+    let (mut pods, mut claims) = (Vec::new(), Vec::new());
+    for ((kind, name), object) in plan.objects {
+        let own_claims = object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten();
+        claims.extend(own_claims.chain((kind == Kind::Volume).then_some(&object)).map(claim));
+        let kind = match kind {
+            Kind::StatefulSet => PodKind::Instance,
+            Kind::Deployment if name == pgkeel_api::names::gateway(seen.name()) => PodKind::Gateway,
+            Kind::Deployment => PodKind::Repository,
+            _ => continue,
+        };
+        pods.push((kind, pod(&object)));
+    }
+    let job = plan.bundle.and_then(|bundle| backup::trial_job(&seen, &operator, &bundle));
+    pods.extend(job.map(|job| (PodKind::Job, pod(&job))));
+    pods.sort_by_key(|(kind, _)| *kind);
+    pods.dedup_by_key(|(kind, _)| *kind);
+    Ok(Trial { pods, claims })
+}
+
+fn claim(object: &Value) -> Value {
+    let name = format!("{}-", object["metadata"]["name"].as_str().unwrap_or_default());
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"generateName": name}, "spec": object["spec"]})
+}
+
+/// As the workload's controller makes it.
+fn pod(workload: &Value) -> Value {
+    let (mut pod, name) = (workload["spec"]["template"].clone(), &workload["metadata"]["name"]);
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    pod["metadata"]["generateName"] = format!("{}-", name.as_str().unwrap_or_default()).into();
+    for template in workload["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten() {
+        let name = &template["metadata"]["name"];
+        let volume = json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+        pgkeel_inject::merge(&mut pod, &json!({"spec": {"volumes": [volume]}}));
+    }
+    pod
+}

@@ -1,0 +1,149 @@
+//! What you, the operator and the agents may do in the namespace.
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
+};
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use pgkeel_api::{PostgresCluster, names};
+use pgkeel_operator::{Install, NAME, manifests};
+use serde_json::{from_value, json};
+
+use super::finding::{Area, Finding};
+use super::operator::Installed;
+use super::{Place, items, text};
+
+const AT_ONCE: usize = 8;
+const LEASES: &str = "coordination.k8s.io";
+
+/// The verb, the group, the resource, and what needs it.
+const YOURS: [(&str, &str, &str, &str); 10] = [
+    ("get", "pgkeel.io", "postgresclusters", "every command"),
+    ("get", LEASES, "leases", "status, psql and logs"),
+    ("list", "", "pods", "status, psql and logs"),
+    ("create", "", "pods/portforward", "lag and disk in status"),
+    ("create", "", "pods/exec", "psql"),
+    ("get", "", "pods/log", "logs"),
+    ("patch", LEASES, "leases", "switchover and failover"),
+    ("patch", "", "pods", "restart"),
+    ("create", "pgkeel.io", "postgresbackups", "backup"),
+    ("create", "pgkeel.io", "postgresclusters", "restore"),
+];
+
+/// One thing that somebody must be able to do, and its words.
+struct Need(ResourceAttributes, String);
+
+fn need(verb: &str, group: &str, path: &str, name: Option<&str>) -> Need {
+    let (resource, subresource) = path.split_once('/').map_or((path, None), |(a, b)| (a, Some(b)));
+    let attributes = ResourceAttributes {
+        verb: Some(verb.into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        subresource: subresource.map(Into::into),
+        name: name.map(Into::into),
+        ..Default::default()
+    };
+    Need(attributes, format!("{verb} {path} {}", name.unwrap_or_default()).trim_end().to_owned())
+}
+
+pub async fn check(
+    place: &Place,
+    operator: Option<&Installed>,
+    clusters: &[PostgresCluster],
+) -> Vec<Finding> {
+    let (area, namespace) = (Area::Permissions, &place.remote.namespace);
+    let yours = YOURS.map(|(verb, group, resource, user)| {
+        let Need(attributes, words) = need(verb, group, resource, None);
+        Need(attributes, format!("{words}, for {user}"))
+    });
+    let mut findings = vec![match lacking(place, None, yours.into()).await {
+        Ok(none) if none.is_empty() => area.ok("You may use every command."),
+        Ok(some) => {
+            let fix =
+                format!("Ask for the ClusterRole `edit` in {namespace}, or for a Role with these.");
+            area.warning("You may not:", fix).with(some)
+        }
+        Err(why) => area.skipped("your permissions", &why),
+    }];
+    let mut judge = |who: &str, fix: &str, lacks: Result<Vec<String>>| {
+        findings.push(match lacks {
+            Ok(none) if none.is_empty() => area.ok(format!("{who} may do all that it needs to.")),
+            Ok(some) => area.problem(format!("{who} may not:"), fix).with(some),
+            Err(why) => area.skipped("the permissions of the operator and the agents", &why),
+        });
+    };
+    if let Some(operator) = operator {
+        let fix =
+            "Apply this release's `pgkeel install` or chart again, which holds its ClusterRole.";
+        judge(
+            "The operator",
+            fix,
+            lacking(place, Some(&operator.user), of_operator(operator)).await,
+        );
+    }
+    for name in clusters.iter().filter(|it| it.status.is_some()).map(ResourceExt::name_any) {
+        let (account, lease, service) =
+            (names::agent(&name), pgkeel_store::lease_name(&name), names::read_write(&name));
+        let needs = ["get", "watch", "patch"].into_iter().flat_map(|verb| {
+            [need(verb, LEASES, "leases", Some(&lease)), need(verb, "", "services", Some(&service))]
+        });
+        let fix = format!(
+            "It cannot fail over. Run `kubectl -n {namespace} delete role,rolebinding {account}`, and the operator makes them anew."
+        );
+        let user = format!("system:serviceaccount:{namespace}:{account}");
+        judge(
+            &format!("The agent of {name}"),
+            &fix,
+            lacking(place, Some(&user), needs.collect()).await,
+        );
+    }
+    findings
+}
+
+/// All that this release's own ClusterRole grants.
+fn of_operator(operator: &Installed) -> Vec<Need> {
+    let all =
+        manifests(&Install { image: String::new(), serves_cloud_sql: operator.serves_cloud_sql });
+    let role =
+        all.iter().filter(|it| it["kind"] == "ClusterRole" && it["metadata"]["name"] == NAME);
+    let mut needs = Vec::new();
+    for rule in role.flat_map(|it| items(&it["rules"])) {
+        let (group, name) = (text(&rule["apiGroups"][0]), rule["resourceNames"][0].as_str());
+        for resource in items(&rule["resources"]) {
+            needs.extend(
+                items(&rule["verbs"])
+                    .iter()
+                    .map(|verb| need(text(verb), group, text(resource), name)),
+            );
+        }
+    }
+    needs
+}
+
+/// The words for what `user`, or else the caller, may not do.
+async fn lacking(place: &Place, user: Option<&str>, needs: Vec<Need>) -> Result<Vec<String>> {
+    let (remote, params) = (&place.remote, PostParams::default());
+    let ask = async |Need(attributes, words): Need| {
+        let attributes =
+            ResourceAttributes { namespace: Some(remote.namespace.clone()), ..attributes };
+        let mut review = json!({"spec": {"resourceAttributes": attributes}});
+        let status = match user {
+            None => {
+                let api = Api::<SelfSubjectAccessReview>::all(place.client());
+                remote.ask_api(api.create(&params, &from_value(review)?)).await?.status
+            }
+            Some(user) => {
+                let groups = json!(["system:authenticated", "system:serviceaccounts"]);
+                (review["spec"]["user"], review["spec"]["groups"]) = (user.into(), groups);
+                let api = Api::<SubjectAccessReview>::all(place.client());
+                remote.ask_api(api.create(&params, &from_value(review)?)).await?.status
+            }
+        };
+        anyhow::Ok((!status.is_some_and(|it| it.allowed)).then_some(words))
+    };
+    let answers: Vec<_> =
+        futures::stream::iter(needs).map(&ask).buffered(AT_ONCE).try_collect().await?;
+    Ok(answers.into_iter().flatten().collect())
+}
