@@ -43,6 +43,14 @@ pub fn kubectl(words: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// `helm`, likewise.
+pub fn helm(words: &str) -> Result<Command> {
+    given("KUBELAB")?;
+    let mut command = Command::new(given("PGKEEL_HELM")?);
+    command.args(words.split_whitespace());
+    Ok(command)
+}
+
 fn kubelab(words: &str) -> Result<Command> {
     let mut command = Command::new(given("KUBELAB")?);
     command.args(words.split_whitespace());
@@ -230,6 +238,11 @@ impl Namespace {
     pub fn change_lab(&mut self, change: &str, undo: &str) -> Result<()> {
         self.undo.push(kubectl(undo)?);
         output(&mut kubectl(change)?).map(drop)
+    }
+
+    /// Runs a command when the test ends.
+    pub fn finally(&mut self, undo: Command) {
+        self.undo.push(undo);
     }
 
     pub fn stop_operator(&mut self) -> Result<()> {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{command, is_root, on_path, root, run, succeeds, target};
-use crate::{build_static, dist, tools};
+use crate::{build_static, dist, release, tools};
 
 const OPERATOR: &str = "kubelab.invalid/pgkeel:1";
 const POSTGRES: &str = "kubelab.invalid/postgres:17";
@@ -46,7 +46,11 @@ pub fn install() -> Result<()> {
         run(command(root().join("lab/postgres-root"), "").arg(postgres_root()))?;
     }
     crate::drivers::patroni()?;
-    tools::minio().map(drop)
+    tools::minio().and(tools::helm()).map(drop)
+}
+
+fn chart() -> PathBuf {
+    target().join("lab-chart")
 }
 
 fn postgres_root() -> PathBuf {
@@ -91,18 +95,17 @@ impl Lab {
                 .env("ENTRYPOINT", "/cloud-sql-proxy"))?;
             run(&mut kubelab(&format!("tag {POSTGRES} {POSTGRES_ALIASES}")))?;
         }
-        run(kubelab("image").arg(OPERATOR).arg(layer(&pgkeel, "pgkeel")?))?;
+        let image = release::image(&pgkeel, OPERATOR, &target().join("lab-image.tar"))?;
+        run(kubelab("load").arg(image))?;
         run(&mut kubelab(&format!("tag {OPERATOR} {OPERATOR_ALIASES}")))?;
 
-        let mut manifests = command(&pgkeel, "install --cloud-sql --image")
-            .arg(OPERATOR)
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let printed = manifests.stdout.take().context("no manifests")?;
-        run(kubelab("run kubectl apply --server-side --force-conflicts -f -")
-            .stdin(printed)
-            .stdout(Stdio::null()))?;
-        ensure!(manifests.wait()?.success(), "`pgkeel install` failed");
+        // From the binary, so that a change can be tried before deploy/chart is written again.
+        release::write_chart(&pgkeel, &chart())?;
+        // Tests patch the operator, and install it by `pgkeel install` too.
+        let mut helm = kubelab("run");
+        helm.arg(tools::helm()?).args(["upgrade", "--install", "pgkeel"]).arg(chart());
+        helm.args(["--take-ownership", "--force-conflicts", "--set"]);
+        run(helm.arg(format!("image={OPERATOR},cloudSql=true")).stdout(Stdio::null()))?;
         if was_up {
             run(&mut kubelab("run kubectl -n pgkeel-system rollout restart deployment"))?;
         }
@@ -130,6 +133,8 @@ impl Lab {
             .arg(inner.get_program())
             .args(inner.get_args())
             .env("KUBELAB", root().join("lab/kubelab"))
+            .env("PGKEEL_HELM", tools::helm()?)
+            .env("PGKEEL_CHART", chart())
             .env("PGKEEL_MINIO", tools::minio()?)
             .env("PGKEEL_PATRONI", crate::drivers::patroni()?);
         for major in [14, 17] {

@@ -3,6 +3,7 @@
 mod drivers;
 mod lab;
 mod monitoring;
+mod release;
 mod shell;
 mod tools;
 
@@ -22,8 +23,11 @@ usage: cargo xtask COMMAND
   test local [FILTER]     only the tests of `dev up`; PGKEEL_POSTGRES=14 picks a version
   test lab [FILTER]       only the tests on Kubernetes
   test alerts             only promtool's tests of deploy/monitoring
-  soak [FILTER]           the long tests on Kubernetes
+  soak [FILTER]           the long tests
   dist                    build the static binary, target/dist/pgkeel
+  image [NAME:TAG]        write the operator's OCI image, target/dist/pgkeel-image.tar
+  chart                   bring deploy/chart up to date
+  release                 write the archive, the image, the chart and their sums to target/dist
   bench failover          measure the pauses and the agent's memory
   bench inject            measure the webhook and the sidecar
   bench backup            measure a backup and a restore against bare pgBackRest
@@ -60,9 +64,13 @@ fn main() -> ExitCode {
         ["test", "local", filter @ ..] => test_local(filter),
         ["test", "lab", filter @ ..] => test_lab(filter),
         ["test", "alerts"] => test_alerts(),
-        ["soak"] => soak(SOAK),
+        ["soak"] => test_local(&[SOAK]).and_then(|()| soak(SOAK)),
         ["soak", name] => soak(name),
         ["dist"] => dist().map(|binary| println!("{}", binary.display())),
+        ["image"] => release::operator_image(release::IMAGE),
+        ["image", name] => release::operator_image(name),
+        ["chart"] => release::chart(),
+        ["release"] => release::all(),
         ["bench"] => BENCHES.iter().try_for_each(|(name, _)| bench(name)),
         ["bench", name] if BENCHES.iter().any(|(known, _)| known == name) => bench(name),
         ["driver-suite"] => drivers::suite(),
@@ -123,6 +131,19 @@ fn install_all() -> Result<()> {
         }
         Err(why) => skip("shellcheck", &why)?,
     }
+    for (checker, package, words) in [
+        ("actionlint", "actionlint", ".github/workflows/ci.yml"),
+        (
+            "cargo-deny",
+            "cargo-deny=0.19",
+            "--locked check --hide-inclusion-graph licenses bans sources",
+        ),
+    ] {
+        match tools::from_conda(checker, package) {
+            Ok(program) => run(&mut shell::command(program, words))?,
+            Err(why) => skip(checker, &why)?,
+        }
+    }
     drivers::lint()?;
     test_alerts()?;
     // The tests that need one say so if it is missing.
@@ -139,6 +160,14 @@ fn test_alerts() -> Result<()> {
 
 fn test_local(filter: &[&str]) -> Result<()> {
     let mut tests = end_to_end("local", LOCAL_THREADS, filter)?;
+    if !filter.iter().any(|it| it.contains(SOAK)) {
+        tests.args(["--skip", SOAK]);
+    }
+    tests.env("PGKEEL_ARCHIVE", release::archive(&dist()?)?);
+    match tools::helm() {
+        Ok(helm) => _ = tests.env("PGKEEL_HELM", helm),
+        Err(why) => skip("Helm", &why)?,
+    }
     drivers::provide(&mut tests).or_else(|why| skip("the real drivers", &why))?;
     for major in 14..=18 {
         match tools::postgres_major(major) {

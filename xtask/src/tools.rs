@@ -54,6 +54,19 @@ pub fn program(name: &str) -> Result<Command> {
     Ok(command(find().with_context(|| format!("{name} is still missing"))?, ""))
 }
 
+/// A program of a known version, whatever PATH may have.
+pub fn from_conda(name: &str, package: &str) -> Result<PathBuf> {
+    let program = dir().join(name).join("bin").join(name);
+    if !program.exists() {
+        conda(package, &dir().join(name))?;
+    }
+    Ok(program)
+}
+
+pub fn helm() -> Result<PathBuf> {
+    from_conda("helm", "kubernetes-helm=4")
+}
+
 pub fn minio() -> Result<PathBuf> {
     let own = dir().join("minio-server");
     if !own.exists() {

@@ -1,4 +1,4 @@
-//! Everything that `pgkeel install` prints.
+//! Everything that `pgkeel install` prints. After a change, `cargo xtask chart` updates the chart.
 
 use pgkeel_api::names::{CLUSTER_LABEL, MANAGED_BY};
 use pgkeel_inject::restricted_container;
@@ -45,7 +45,31 @@ pub fn manifests(install: &Install) -> Vec<Value> {
     all.extend(selector_policy());
     all.extend(deployment(install));
     all.push(webhook::manifest(NAMESPACE));
+    for object in all.iter_mut().filter(|it| outlives_the_operator(it)) {
+        let annotations = &mut object["metadata"]["annotations"];
+        annotations["helm.sh/resource-policy"] = "keep".into();
+        annotations["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false".into();
+    }
     all
+}
+
+/// The names of the objects to delete. The webhook is first, since without the operator it refuses pods.
+pub fn removals() -> Vec<Value> {
+    let all = manifests(&Install { image: String::new(), serves_cloud_sql: true });
+    let name = |object: &Value| {
+        let mut metadata = object["metadata"].as_object().cloned().unwrap_or_default();
+        metadata.retain(|field, _| field == "name" || field == "namespace");
+        json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata})
+    };
+    all.iter().rev().filter(|it| !outlives_the_operator(it)).map(name).collect()
+}
+
+/// A CRD would take its resources with it, and the namespace whatever else is there. The policy
+/// confines the agents, which go on running.
+fn outlives_the_operator(object: &Value) -> bool {
+    let kind = object["kind"].as_str().unwrap_or_default();
+    ["CustomResourceDefinition", "Namespace"].contains(&kind)
+        || kind.starts_with("ValidatingAdmissionPolicy")
 }
 
 fn metadata(namespace: Option<&str>) -> Value {
@@ -102,7 +126,10 @@ fn cluster_rules(install: &Install) -> Value {
 }
 
 /// The kinds that own pods. Users add others with a ClusterRole of their own, so none is a wildcard.
-fn workload_roles() -> [Value; 3] {
+fn workload_roles() -> [Value; 4] {
+    // Not aggregated: when a role and one of its parts are deleted together, as at an uninstall,
+    // Kubernetes may bring the role back, and Helm then refuses to install over it.
+    const KNOWN: &str = "pgkeel-known-workloads";
     const ALL: &str = "pgkeel-workloads";
     let (version, read) = (format!("{RBAC}/v1"), &["get", "list"]);
     let (label, restart) = (json!({AGGREGATE_LABEL: "true"}), &["get", "list", "patch"]);
@@ -120,8 +147,9 @@ fn workload_roles() -> [Value; 3] {
     [
         json!({
             "apiVersion": version, "kind": "ClusterRole",
-            "metadata": {"name": "pgkeel-known-workloads", "labels": label}, "rules": known,
+            "metadata": {"name": KNOWN}, "rules": known,
         }),
+        binding("ClusterRole", json!({"name": KNOWN})),
         json!({
             "apiVersion": version, "kind": "ClusterRole", "metadata": {"name": ALL},
             "aggregationRule": {"clusterRoleSelectors": [{"matchLabels": label}]},
@@ -194,10 +222,12 @@ fn selector_policy() -> [Value; 2] {
             "apiVersion": version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": POLICY},
             "spec": {
                 "failurePolicy": "Fail",
+                // With its defaults, or it would differ from the live one, and a second tool conflict.
                 "matchConstraints": {
+                    "matchPolicy": "Equivalent", "namespaceSelector": {},
                     "resourceRules": [{
                         "apiGroups": [""], "apiVersions": ["v1"],
-                        "operations": ["UPDATE"], "resources": ["services"],
+                        "operations": ["UPDATE"], "resources": ["services"], "scope": "*",
                     }],
                     "objectSelector": {"matchLabels": {MANAGED_BY.0: MANAGED_BY.1}},
                 },

@@ -23,7 +23,7 @@ use kube_lease_manager::LeaseManagerBuilder;
 use pgkeel_inject::Platform;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use install::{Install, NAMESPACE, manifests};
+pub use install::{Install, NAMESPACE, manifests, removals};
 use rules::Rules;
 pub use webhook::CONFIGURATION as WEBHOOK_CONFIGURATION;
 use webhook::Webhook;

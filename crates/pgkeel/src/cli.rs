@@ -61,6 +61,14 @@ pub enum Command {
     Promote(crate::promote::Promote),
     /// Print the manifests that install the operator, for `kubectl apply --server-side -f -`
     Install(Install),
+    /// Print what removes the operator and keeps every cluster, for `kubectl delete -f -`
+    Uninstall,
+    /// Write the Helm chart, which installs the same
+    Chart(crate::install::Chart),
+    /// Print a shell's completion script
+    Completions(crate::completions::Completions),
+    /// Turn another operator's cluster into a PostgresCluster, and list what was not carried over
+    Convert(crate::convert::Convert),
     /// Print the pods and workloads in some files as the webhook would change them
     Inject(Inject),
     /// Run the operator

@@ -4,12 +4,16 @@ mod agent;
 mod backup;
 mod cli;
 mod cluster;
+mod completions;
+mod convert;
 mod dev;
 mod doctor;
 mod failover;
 mod gateway;
 mod inject;
+mod install;
 mod logs;
+mod manifests;
 mod monitoring;
 mod near;
 mod promote;
@@ -80,7 +84,11 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Switchover(options) => failover::switchover(options).await,
             Command::Failover(options) => failover::force(options).await,
             Command::Restart(options) => restart::restart(options).await,
-            Command::Install(options) => say_yaml(&pgkeel_operator::manifests(&options.into())),
+            Command::Install(options) => install::install(options),
+            Command::Uninstall => install::uninstall(),
+            Command::Chart(options) => install::chart(options),
+            Command::Completions(options) => completions::run(options),
+            Command::Convert(options) => convert::run(options),
             Command::Inject(options) => inject::run(options),
             Command::Operator(options) => {
                 pgkeel_operator::run(kube::Client::try_default().await?, options.into()).await

@@ -110,6 +110,8 @@ fn an_error_gives_the_file_and_the_line() -> Result<()> {
         (format!("{WORKLOADS}- name: no kind\n"), &["bad.yaml:33", "apiVersion and a kind"]),
         (format!("a: {}", "[".repeat(100_000)), &["bad.yaml:1", "64 levels"]),
         (format!("a0: &a0 x\n{bomb}"), &["bad.yaml:", "aliases expanded"]),
+        (changed("kind: PostgresAccess", "kind: postgresAccess"), &["bad.yaml:3", "no such kind"]),
+        (String::new(), &["bad.yaml holds no object"]),
         ("#".repeat(17 << 20), &["bad.yaml", "16 MiB"]),
     ] {
         std::fs::write(dir.path().join("bad.yaml"), text)?;

@@ -1,6 +1,7 @@
 //! Real agents, Postgres and the proxy under `pgkeel dev up`. Run by `cargo xtask test local`.
 
 mod carrying;
+mod convert;
 mod dev_up;
 mod drivers;
 mod dumps;
@@ -8,6 +9,7 @@ mod failover;
 mod full_disk;
 mod gateway;
 mod inject;
+mod install;
 mod moves;
 mod protocol;
 mod proxy;

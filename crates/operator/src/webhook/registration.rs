@@ -78,7 +78,7 @@ impl Registration {
         let cannot = |cause| refused(format!("register the webhook in {CONFIGURATION}"), cause);
         let live = api.get_metadata_opt(CONFIGURATION).await.map_err(cannot)?.ok_or_else(|| {
             unregistered(&format!(
-                "the MutatingWebhookConfiguration {CONFIGURATION} is gone; apply `pgkeel install` again"
+                "the MutatingWebhookConfiguration {CONFIGURATION} is gone; apply `pgkeel install` or the chart again"
             ))
         })?;
         let written = (ours, live.metadata.resource_version);

@@ -1,10 +1,8 @@
 //! `pgkeel inject`: what the webhook would do, on files.
 
-mod manifests;
-
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::api::ObjectMeta;
 use pgkeel_api::{PostgresAccess, PostgresCluster};
 use pgkeel_inject::{Labels, Owner, Platform, Rule, Subject, inject, template_pointer};
@@ -12,9 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::cli::{self, Format};
-use crate::{say, warn};
-use manifests::{Manifest, Place};
+use crate::manifests::{self, Manifest, Place};
+use crate::{cli, warn};
 
 const MOST_OWNERS: usize = 16;
 
@@ -37,6 +34,10 @@ pub fn run(options: cli::Inject) -> Result<()> {
             objects.push(Object::new(manifest, &options.namespace)?);
         }
     }
+    ensure!(
+        !objects.is_empty(),
+        "there is nothing to inject; give pods or workloads, and accesses"
+    );
     let index: Index = objects.iter().map(|it| (key(&it.namespace, &it.itself), it)).collect();
     // Of two that have one name, the later stands, as it would if they were applied.
     let rules =
@@ -82,17 +83,7 @@ pub fn run(options: cli::Inject) -> Result<()> {
             of.namespace
         )));
     }
-    print(printed, options.output)
-}
-
-fn print(objects: Vec<Value>, format: Format) -> Result<()> {
-    match format {
-        Format::Json => {
-            say(format_args!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects})))
-        }
-        Format::Yaml => crate::say_yaml(&objects)?,
-    }
-    Ok(())
+    manifests::print(printed, options.output)
 }
 
 fn key<'a>(namespace: &'a str, owner: &'a Owner) -> [&'a str; 4] {
@@ -111,6 +102,14 @@ fn rule(object: &Object, index: &Index) -> Result<Option<Rule>> {
                 permitted.map_err(|problem| anyhow!(object.at(&problem.message)))?;
             }
             Rule::of_access(&access)
+        }
+        ("pgkeel.io", "PostgresCluster" | "PostgresBackup") => return Ok(None),
+        // Skipping a misspelt one would show pods with no proxy, and no reason.
+        ("pgkeel.io", _) => {
+            bail!(object.at("pgkeel.io has no such kind; write PostgresAccess, PostgresCluster or PostgresBackup"))
+        }
+        ("cloudsql.cloud.google.com", _) => {
+            bail!(object.at("its group has no such kind; write AuthProxyWorkload"))
         }
         _ => return Ok(None),
     };

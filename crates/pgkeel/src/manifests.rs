@@ -1,4 +1,4 @@
-//! Reading manifests as people keep them.
+//! Reading manifests as people keep them, and printing them.
 
 use std::fmt;
 use std::fs::File;
@@ -8,13 +8,19 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_saphyr::Spanned;
+
+use crate::cli::Format;
+use crate::{say, warn};
 
 const MOST_BYTES: usize = 16 << 20;
 const DEEPEST: usize = 64;
 /// With each alias expanded.
 const MOST_NODES: usize = 2_000_000;
+const NO_BREAK_SPACE: char = '\u{a0}';
+const REPLACE_NO_BREAK_SPACES: &str =
+    "this has a no-break space, as text from a web page does; replace each with a plain space";
 
 /// One Kubernetes object, and where it begins.
 pub struct Manifest {
@@ -61,14 +67,47 @@ pub fn read(path: &Path) -> Result<Vec<Manifest>> {
             text.lines().position(|it| it.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
         bail!("{file}:{line}: this is not UTF-8; save the file as UTF-8");
     }
-    parse(&file, &text)
+    // Files from Windows that were joined have a mark each.
+    let manifests = parse(&file, &text.replace("\n\u{feff}", "\n"))?;
+    if manifests.is_empty() {
+        warn(format_args!("{file} holds no object"));
+    }
+    if let Some(at) = text.lines().position(has_curly_quotes) {
+        warn(format_args!("{file}:{}: curly quotes are part of the value; use \" or '", at + 1));
+    }
+    Ok(manifests)
+}
+
+fn has_curly_quotes(line: &str) -> bool {
+    let line = line.trim();
+    let value =
+        line.split_once(": ").map(|it| it.1).or(line.strip_prefix("- ")).unwrap_or_default();
+    !line.starts_with('#') && value.starts_with(['“', '‘', '„']) && value.ends_with(['”', '’', '“'])
+}
+
+/// As a stream of YAML, or as one JSON `List`.
+pub fn print(objects: Vec<Value>, format: Format) -> Result<()> {
+    match format {
+        Format::Json => {
+            say(format_args!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects})))
+        }
+        Format::Yaml => crate::say_yaml(&objects)?,
+    }
+    Ok(())
 }
 
 fn parse(file: &str, text: &str) -> Result<Vec<Manifest>> {
     let place = |line| Place { file: file.to_owned(), line };
-    let documents: Vec<Spanned<Value>> = documents(text).map_err(|cause| explain(place, &cause))?;
-    let mut item_lines = None;
     let mut manifests = Vec::new();
+    let documents: Vec<Spanned<Value>> = match documents(text) {
+        Ok(documents) => documents,
+        Err(cause) => {
+            let stream = json_stream(text).ok_or_else(|| explain(text, place, &cause))?;
+            stream.into_iter().try_for_each(|(line, it)| add(&mut manifests, it, place(line)))?;
+            return Ok(manifests);
+        }
+    };
+    let mut item_lines = None;
     for (at, document) in documents.into_iter().enumerate() {
         let (mut object, line) = (document.value, document.referenced.line());
         if !is_list(&object) {
@@ -105,13 +144,47 @@ fn documents<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, serde
     serde_saphyr::from_str_multiple_with_options(text, options)
 }
 
-fn explain(place: impl Fn(u64) -> Place, cause: &serde_saphyr::Error) -> anyhow::Error {
-    let place = place(cause.location().map_or(1, |it| it.line()));
+/// JSON objects one after another, as jq prints them, each with its line. YAML has no such form.
+fn json_stream(text: &str) -> Option<Vec<(u64, Value)>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut objects, mut line, mut start) = (Vec::new(), 1, 0);
+    let lines = |text: &str| text.matches('\n').count() as u64;
+    while let Some(object) = stream.next() {
+        let own = text.get(start..stream.byte_offset())?;
+        objects.push((line + lines(own) - lines(own.trim_start()), object.ok()?));
+        (line, start) = (line + lines(own), stream.byte_offset());
+    }
+    (objects.len() > 1).then_some(objects)
+}
+
+/// What a line has picked up on its way here. The parser names only the symptom, often lines later.
+fn slip(line: &str) -> Option<&'static str> {
+    let code = line.split(['#', '"', '\'']).next().unwrap_or_default();
+    Some(match code.trim_start_matches(' ') {
+        code if code.contains('\0') => "this looks like UTF-16; save the file as UTF-8",
+        code if code.starts_with("```") => "this is Markdown's code fence; remove it",
+        code if code.starts_with("//") => "a comment begins with #, and JSON has none; remove it",
+        code if code.contains(NO_BREAK_SPACE) => REPLACE_NO_BREAK_SPACES,
+        code if code.contains("{{") => {
+            "this is a template; render it first, as `helm template` does"
+        }
+        _ => return None,
+    })
+}
+
+fn explain(text: &str, place: impl Fn(u64) -> Place, cause: &serde_saphyr::Error) -> anyhow::Error {
+    let line = cause.location().map_or(1, |it| it.line());
+    let near = (1..=line).zip(text.lines()).skip(line.saturating_sub(3) as usize);
+    if let Some((line, why)) = near.filter_map(|(at, text)| Some((at, slip(text)?))).last() {
+        return anyhow!("{}: {why}", place(line));
+    }
+    let place = place(line);
     let said = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     match ["limit", "budget", "too large", "too complex"].iter().any(|it| said.contains(it)) {
         true => anyhow!(
             "{place}: {said}; the limits are {DEEPEST} levels of nesting, and {MOST_NODES} values with aliases expanded"
         ),
+        false if said.starts_with("tab") => anyhow!("{place}: {said}; indent with spaces"),
         false => anyhow!("{place}: {said}"),
     }
 }
@@ -141,8 +214,26 @@ fn add(manifests: &mut Vec<Manifest>, mut object: Value, place: Place) -> Result
     if object.is_null() || object.as_object().is_some_and(|it| it.is_empty()) {
         return Ok(());
     }
+    tidy(&mut object).map_err(|key| anyhow!("{place}: {key:?}: {REPLACE_NO_BREAK_SPACES}"))?;
     let is_object = object["apiVersion"].is_string() && object["kind"].is_string();
     ensure!(is_object, "{place}: this is no Kubernetes object; give it an apiVersion and a kind");
     manifests.push(Manifest { object, place });
     Ok(())
+}
+
+/// Makes `3.0` whole, as kubectl does. Fails with a key that no-break spaces were meant to indent.
+fn tidy(value: &mut Value) -> Result<(), String> {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15);
+            whole.into_iter().for_each(|it| *number = (it as i64).into());
+            Ok(())
+        }
+        Value::Array(items) => items.iter_mut().try_for_each(tidy),
+        Value::Object(fields) => fields.iter_mut().try_for_each(|(key, field)| {
+            let is_spoilt = key.starts_with(NO_BREAK_SPACE) || key.contains(":\u{a0}");
+            if is_spoilt { Err(key.clone()) } else { tidy(field) }
+        }),
+        _ => Ok(()),
+    }
 }

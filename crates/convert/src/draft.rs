@@ -1,0 +1,359 @@
+//! The `PostgresCluster` as it is put together, and what all three peers have in common.
+
+use anyhow::{Context, Result, ensure};
+use pgkeel_api::names::LONGEST_NAME;
+use pgkeel_api::parse_bytes;
+use pgkeel_bundle::parameters::refusal;
+use serde_json::{Map, Value, json};
+
+use crate::field::Field;
+use crate::{Choices, Fate};
+
+pub const NO_DATA: &str = "the new cluster starts empty; spec.import copies a running server";
+pub const NO_POOLER: &str =
+    "pgkeel pools no connections; spec.gateway keeps sessions through a switchover";
+pub const NO_SERVICES: &str =
+    "pgkeel's Services are internal; add one of your own in front of spec.gateway";
+pub const OWN_TIMING: &str = "pgkeel elects by vote, with no lease; see spec.failover";
+pub const OWN_CERTIFICATES: &str =
+    "pgkeel issues the servers' certificates; spec.certificates takes a CA of your own";
+pub const OWN_INITDB: &str = "pgkeel makes every cluster with UTF8, C.UTF-8 and checksums";
+pub const OWN_METRICS: &str = "pgkeel serves metrics of its own";
+const HIBERNATION: &str = "cnpg.io/hibernation";
+const MAJORS: std::ops::RangeInclusive<i64> = 14..=18;
+
+pub struct Draft<'a> {
+    pub choices: &'a Choices,
+    pub old_name: String,
+    pub name: String,
+    metadata: Value,
+    pub spec: Value,
+}
+
+/// Sets a field, if there is a value, and makes the maps that lead to it.
+pub fn set(root: &mut Value, path: &str, value: Option<impl Into<Value>>) {
+    if let Some(value) = value {
+        *path.split('.').fold(root, |at, key| &mut at[key]) = value.into();
+    }
+}
+
+pub fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        none => *none = json!([item]),
+    }
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Labels or annotations, without those that speak to the old operator or claim the old object.
+pub fn tags(field: &Field) -> Option<Map<String, Value>> {
+    let mut kept = Map::new();
+    for (key, tag) in field.entries() {
+        let is_of = |owners: &[&str]| owners.iter().any(|it| key.contains(it));
+        if ["kubectl.kubernetes.io/last-applied-configuration", HIBERNATION].contains(&key) {
+            tag.settle();
+        } else if is_of(&["cnpg.io/", "crunchydata.com/", "zalan.do/"]) {
+            tag.leave("it is the old operator's");
+        } else if is_of(&["meta.helm.sh/", "io/managed-by", "io/tracking-id", "toolkit.fluxcd.io/"])
+        {
+            tag.leave("it would give the new object to whatever manages the old one");
+        } else if tag.peek().is_string() {
+            kept.extend(tag.whole().map(|text| (key.to_owned(), text)));
+        } else {
+            kept.extend(tag.parsed("it should be text", |it| Some((key.to_owned(), it.into()))));
+        }
+    }
+    (!kept.is_empty()).then_some(kept)
+}
+
+/// Ours need a unit.
+pub fn size(field: &Field) -> Option<String> {
+    field.parsed("it should be a size, such as 10Gi", |text| {
+        let bytes = parse_bytes(text).filter(|bytes| *bytes > 0)?;
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let is_ours = "Ki Mi Gi Ti Pi k M G T P".split(' ').any(|it| it == unit);
+        Some(if is_ours { text.to_owned() } else { format!("{}Ki", bytes.div_ceil(1024)) })
+    })
+}
+
+/// The size and class of a PersistentVolumeClaim's spec.
+pub fn claim(spec: &Field) -> Value {
+    let mut volume = json!({});
+    set(&mut volume, "size", size(&spec.at("resources.requests.storage")));
+    set(&mut volume, "storageClassName", spec.at("storageClassName").text());
+    spec.at("accessModes").leave_unless(json!(["ReadWriteOnce"]), "volumes are ReadWriteOnce");
+    spec.at("volumeMode").leave_unless("Filesystem", "volumes hold a file system");
+    spec.at("resources.limits").leave("a volume grows only when its size is raised");
+    volume
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(source: &Field, choices: &'a Choices) -> Result<Self> {
+        let old_name = source.at("name").text().context("metadata.name is missing")?;
+        let name = choices.name.clone().unwrap_or_else(|| old_name.clone());
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        ensure!(
+            name.len() <= LONGEST_NAME
+                && name.starts_with(|c: char| c.is_ascii_lowercase())
+                && !name.ends_with('-')
+                && name.chars().all(is_allowed),
+            "{name:?} cannot name a cluster; with --name, give up to {LONGEST_NAME} lower-case \
+             letters, digits and dashes, beginning with a letter"
+        );
+        let mut metadata = json!({"name": name});
+        set(&mut metadata, "namespace", source.at("namespace").text());
+        for map in ["labels", "annotations"] {
+            set(&mut metadata, map, tags(&source.at(map)));
+        }
+        let mut spec = json!({"roles": [], "databases": []});
+        let hibernates = source.at("annotations").key(HIBERNATION).flag();
+        set(&mut spec, "hibernate", hibernates.filter(|it| *it));
+        // The API server and the old operator wrote these.
+        for field in
+            "uid resourceVersion generation creationTimestamp selfLink managedFields finalizers"
+                .split(' ')
+        {
+            source.at(field).settle();
+        }
+        source.at("ownerReferences").leave("the new cluster has no owner");
+        Ok(Self { choices, old_name, name, metadata, spec })
+    }
+
+    pub fn finish(self) -> Value {
+        json!({"apiVersion": "pgkeel.io/v1", "kind": "PostgresCluster", "metadata": self.metadata, "spec": self.spec})
+    }
+
+    pub fn set(&mut self, path: &str, value: Option<impl Into<Value>>) {
+        set(&mut self.spec, path, value);
+    }
+
+    pub fn instances(&mut self, field: &Field, count: i64) {
+        if count == 0 {
+            self.set("hibernate", Some(true));
+            field.note(Fate::Changed, "one instance, hibernating");
+        } else if !(1..=9).contains(&count) {
+            field.note(Fate::Changed, "pgkeel runs 1 to 9 instances");
+        }
+        self.set("instances", Some(count.clamp(1, 9)));
+    }
+
+    /// After the backups, which decide what the image must hold.
+    pub fn image(&mut self, field: &Field, own: Option<String>, major: Option<i64>) -> Result<()> {
+        if let Some(chosen) = &self.choices.image {
+            field.settle();
+            let major = major.or_else(|| major_in(own.as_deref()?));
+            if let Some((old, new)) = major.zip(major_in(chosen)).filter(|(old, new)| old != new) {
+                let why = format!("from Postgres {old} to {new}, which only a Dump import crosses");
+                field.note(Fate::Changed, &why);
+            }
+            self.set("image", Some(chosen.as_str()));
+            return Ok(());
+        }
+        let known = major.or_else(|| major_in(own.as_deref()?));
+        let major = known.unwrap_or(*MAJORS.end());
+        ensure!(
+            MAJORS.contains(&major),
+            "it runs Postgres {major}, and pgkeel runs {} to {}; name one of those with --image",
+            MAJORS.start(),
+            MAJORS.end()
+        );
+        let image = own.unwrap_or_else(|| {
+            let guess = if known.is_some() { "" } else { ", as no version is given" };
+            let why = format!("the image is postgres:{major}{guess}; --image names another");
+            field.note(Fate::Changed, &why);
+            field.settle();
+            format!("postgres:{major}")
+        });
+        if self.spec.get("backups").is_some() && !image.contains("crunchy") {
+            field.note(Fate::ToDo, "backups need an image with pgBackRest; name one with --image");
+        }
+        self.set("image", Some(image));
+        Ok(())
+    }
+
+    /// `path` is `storage` or `storage.wal`.
+    pub fn volume(&mut self, path: &str, field: &Field, volume: Value) -> Result<()> {
+        ensure!(volume["size"].is_string(), "{} has no size; give one such as 10Gi", field.path);
+        self.set(path, Some(volume));
+        Ok(())
+    }
+
+    pub fn resources(&mut self, resources: &Field) {
+        for part in ["requests", "limits"] {
+            for (name, amount) in resources.at(part).entries() {
+                if let Some(amount) = amount.text() {
+                    self.spec["resources"][part][name] = amount.into();
+                }
+            }
+        }
+    }
+
+    pub fn parameters(&mut self, parameters: &Field) {
+        for (name, field) in parameters.entries() {
+            let value = match field.peek() {
+                Value::Bool(is_on) => Some(if *is_on { "on" } else { "off" }.to_owned()),
+                Value::String(text) => Some(text.clone()),
+                _ => field.text(),
+            };
+            let Some(value) = value else { continue };
+            if let Some(why) = unfit(name, &value) {
+                field.leave(why);
+                continue;
+            }
+            if name.to_ascii_lowercase().ends_with("preload_libraries") && !value.is_empty() {
+                field.note(Fate::ToDo, "see that the image has these libraries");
+            }
+            field.settle();
+            self.spec["parameters"][name] = value.into();
+        }
+    }
+
+    /// `asked` is what the source says in so many words. Each peer's default is Async.
+    pub fn durability(&mut self, field: &Field, asked: Option<&str>) {
+        if asked.is_none() && self.spec["instances"] != 1 {
+            let why = "commits now wait for a standby; `durability: Async` is the old behaviour";
+            field.note(Fate::Changed, why);
+        }
+        self.set("durability", asked);
+    }
+
+    /// How many standbys a commit waited for.
+    pub fn quorum(&mut self, field: &Field) {
+        let ours = self.spec["instances"].as_i64().unwrap_or_default() / 2;
+        if field.number().is_some_and(|theirs| theirs != ours) {
+            field.note(Fate::Changed, &format!("a commit waits for half the instances: {ours}"));
+        }
+    }
+
+    /// The settings that Zalando's `patroni` and Crunchy's `dynamicConfiguration` share.
+    pub fn patroni(&mut self, patroni: &Field) {
+        let mode = patroni.at("synchronous_mode");
+        let is_synchronous =
+            if mode.peek() == "quorum" { mode.whole().map(|_| true) } else { mode.flag() };
+        let is_strict = patroni.at("synchronous_mode_strict").flag() == Some(true);
+        let asked = is_synchronous.map(|is_synchronous| match (is_synchronous, is_strict) {
+            (false, _) => "Async",
+            (true, false) => "Preferred",
+            (true, true) => "Required",
+        });
+        self.durability(&mode, asked);
+        self.quorum(&patroni.at("synchronous_node_count"));
+        self.set("failover.maxLag", size(&patroni.at("maximum_lag_on_failover")));
+        patroni.leave_each("ttl loop_wait retry_timeout failsafe_mode", OWN_TIMING);
+        patroni.at("slots").leave("slots of your own do not follow a failover");
+    }
+
+    /// `role` has its attributes. `old_secret` is where the old operator keeps its password.
+    pub fn role(&mut self, field: &Field, name: &str, mut role: Value, old_secret: Option<String>) {
+        if is_reserved(name) {
+            field.note(
+                Fate::Dropped,
+                "this role's name is reserved; `pgkeel psql` is the superuser",
+            );
+            return field.settle();
+        }
+        role["name"] = name.into();
+        if self.choices.keeps_passwords && role["login"] != false {
+            let old = old_secret.filter(|_| role.get("passwordSecretRef").is_none());
+            set(&mut role, "passwordSecretRef", old.map(password_in));
+        }
+        match self.find("roles", name) {
+            Some(Value::Object(known)) => {
+                known.extend(role.as_object().cloned().unwrap_or_default())
+            }
+            _ => push(&mut self.spec["roles"], role),
+        }
+    }
+
+    /// After the roles. Returns the database, unless it cannot be declared.
+    pub fn database(&mut self, field: &Field, name: &str, owner: &str) -> Option<&mut Value> {
+        if ["postgres", "template0", "template1"].contains(&name) {
+            field.leave("this database is Postgres's own");
+            return None;
+        }
+        let mut owner = owner.to_owned();
+        if is_reserved(&owner) {
+            owner = if is_reserved(name) { format!("owner_of_{name}") } else { name.to_owned() };
+            let why = format!("its owner's name is reserved, so the role {owner:?} owns it");
+            field.note(Fate::Changed, &why);
+        }
+        if self.find("roles", &owner).is_none() {
+            push(&mut self.spec["roles"], json!({"name": owner}));
+            field.note(Fate::Changed, &format!("the role {owner:?} is declared, to own it"));
+        }
+        if self.find("databases", name).is_none() {
+            push(&mut self.spec["databases"], json!({"name": name, "owner": owner}));
+        }
+        self.find("databases", name)
+    }
+
+    pub fn find(&mut self, list: &str, name: &str) -> Option<&mut Value> {
+        self.spec[list].as_array_mut()?.iter_mut().find(|it| it["name"] == name)
+    }
+
+    /// A folder beside the old cluster's, since two clusters must never archive into one.
+    pub fn backup_path(&self, field: &Field, repository: &str) -> String {
+        let namespace = self.metadata["namespace"].as_str();
+        let parts = [Some("/pgkeel"), namespace, Some(&self.name), Some(repository)];
+        let path = parts.into_iter().flatten().collect::<Vec<_>>().join("/");
+        field.note(Fate::Changed, &format!("backups begin anew, in the folder {path}"));
+        path
+    }
+}
+
+pub fn password_in(secret: String) -> Value {
+    json!({"name": secret, "key": "password"})
+}
+
+/// Sets what a word of `CREATE ROLE` says, if it is one that stands alone.
+pub fn attribute(role: &mut Value, word: &str) -> Option<()> {
+    let word = word.to_ascii_lowercase();
+    let (word, is_on) = word.strip_prefix("no").map_or((&*word, true), |rest| (rest, false));
+    let field = match word {
+        "login" | "superuser" | "replication" | "inherit" => word,
+        "createdb" => "createDatabase",
+        "createrole" => "createRole",
+        "bypassrls" => "bypassRls",
+        _ => return None,
+    };
+    role[field] = is_on.into();
+    Some(())
+}
+
+fn is_reserved(role: &str) -> bool {
+    ["postgres", "public", "none"].contains(&role)
+        || ["pg_", "pgkeel"].iter().any(|it| role.starts_with(it))
+}
+
+/// Why a parameter would be refused, or would do harm.
+fn unfit(name: &str, value: &str) -> Option<&'static str> {
+    const LOG_FILES: [&str; 7] = [
+        "logging_collector",
+        "log_destination",
+        "log_directory",
+        "log_filename",
+        "log_rotation_age",
+        "log_rotation_size",
+        "log_truncate_on_rotation",
+    ];
+    refusal(name).or(match &*name.to_ascii_lowercase() {
+        name if LOG_FILES.contains(&name) => Some("Postgres logs to its container's output"),
+        "wal_level" if value.eq_ignore_ascii_case("minimal") => Some("standbys need more"),
+        "max_wal_senders" | "max_replication_slots"
+            if value.parse().is_ok_and(|it: u32| it < 10) =>
+        {
+            Some("pgkeel needs at least 10, and sets 32")
+        }
+        _ => None,
+    })
+}
+
+/// From a tag such as `17`, `17.2-bookworm` or Crunchy's `ubi9-17.5-2520`.
+fn major_in(image: &str) -> Option<i64> {
+    let tag = image.split('@').next()?.rsplit('/').next()?.split_once(':')?.1;
+    let version = tag.split('-').find(|part| !part.starts_with("ubi"))?;
+    version.split('.').next()?.parse().ok().filter(|major| (9..100).contains(major))
+}

@@ -1,0 +1,170 @@
+//! Reading a manifest while keeping count of what has been read.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::{Fate, Note};
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Dealt with, and all that they hold too.
+    settled: RefCell<BTreeSet<String>>,
+    /// Looked into, so that their parts are accounted for one by one.
+    opened: RefCell<BTreeSet<String>>,
+    notes: RefCell<BTreeSet<Note>>,
+}
+
+/// A part of the manifest, which may be absent. Taking its value settles it.
+#[derive(Clone)]
+pub struct Field<'a> {
+    value: &'a Value,
+    pub path: String,
+    ledger: &'a Ledger,
+}
+
+impl Ledger {
+    pub fn open<'a>(&'a self, value: &'a Value) -> Field<'a> {
+        Field { value, path: String::new(), ledger: self }
+    }
+}
+
+impl<'a> Field<'a> {
+    /// By keys with dots between them.
+    pub fn at(&self, keys: &str) -> Self {
+        keys.split('.').fold(self.clone(), |field, key| field.key(key))
+    }
+
+    pub fn key(&self, key: &str) -> Self {
+        self.open(self.value.is_object(), "it should be a map");
+        let is_plain = key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        let path = match (is_plain && !key.is_empty(), self.path.as_str()) {
+            (true, "") => key.to_owned(),
+            (true, path) => format!("{path}.{key}"),
+            (false, path) => format!("{path}[{key:?}]"),
+        };
+        Self { value: &self.value[key], path, ledger: self.ledger }
+    }
+
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        self.open(self.value.is_object(), "it should be a map");
+        let keys = self.value.as_object().into_iter().flat_map(|map| map.keys());
+        keys.map(|key| (key.as_str(), self.key(key))).collect()
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        self.open(self.value.is_array(), "it should be a list");
+        let item =
+            |(at, value)| Self { value, path: format!("{}[{at}]", self.path), ledger: self.ledger };
+        self.value.as_array().into_iter().flatten().enumerate().map(item).collect()
+    }
+
+    fn open(&self, can: bool, why_not: &str) {
+        if can {
+            self.ledger.opened.borrow_mut().insert(self.path.clone());
+        } else {
+            self.leave(why_not);
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        !self.value.is_null()
+    }
+
+    /// Its value, which leaves it to be settled.
+    pub fn peek(&self) -> &'a Value {
+        self.value
+    }
+
+    pub fn settle(&self) {
+        self.ledger.settled.borrow_mut().insert(self.path.clone());
+    }
+
+    /// Whatever it holds, for a field that means the same to us.
+    pub fn whole(&self) -> Option<Value> {
+        self.settle();
+        self.is_set().then(|| self.value.clone())
+    }
+
+    /// Quoted or not, as people write both `17` and `"17"`.
+    pub fn text(&self) -> Option<String> {
+        // `no` has become false by now, and is no longer the name that was meant.
+        let why_not = "it should be text; put it in quotes";
+        self.parsed(why_not, |text| (!self.value.is_boolean()).then(|| text.to_owned()))
+    }
+
+    pub fn texts(&self) -> Vec<String> {
+        self.items().iter().filter_map(Self::text).collect()
+    }
+
+    pub fn number(&self) -> Option<i64> {
+        self.parsed("it should be a whole number", |text| text.parse().ok())
+    }
+
+    pub fn flag(&self) -> Option<bool> {
+        self.parsed("it should be true or false", |text| match &*text.to_ascii_lowercase() {
+            "true" | "on" | "yes" => Some(true),
+            "false" | "off" | "no" => Some(false),
+            _ => None,
+        })
+    }
+
+    pub fn parsed<T>(&self, why_not: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let parsed = match self.value {
+            Value::String(text) if text.is_empty() => {
+                self.settle();
+                return None;
+            }
+            Value::String(text) => parse(text),
+            Value::Number(_) | Value::Bool(_) => parse(&self.value.to_string()),
+            _ => None,
+        };
+        if parsed.is_none() {
+            self.leave(why_not);
+        }
+        self.settle();
+        parsed
+    }
+
+    /// Lists it as not carried over, if it is there.
+    pub fn leave(&self, why: &str) {
+        if self.is_set() {
+            self.note(Fate::Dropped, why);
+            self.settle();
+        }
+    }
+
+    /// Leaves each of these, which spaces separate.
+    pub fn leave_each(&self, paths: &str, why: &str) {
+        paths.split_whitespace().for_each(|path| self.at(path).leave(why));
+    }
+
+    /// Leaves it, unless it asks for what pgkeel does anyway.
+    pub fn leave_unless(&self, ours: impl Into<Value>, why: &str) {
+        if *self.value == ours.into() { self.settle() } else { self.leave(why) }
+    }
+
+    pub fn note(&self, fate: Fate, why: &str) {
+        let note = Note { fate, field: self.path.clone(), why: why.to_owned() };
+        self.ledger.notes.borrow_mut().insert(note);
+    }
+
+    /// Every note, with one for each part that nobody has dealt with.
+    pub fn close(&self) -> Vec<Note> {
+        self.leave_the_rest();
+        self.ledger.notes.take().into_iter().collect()
+    }
+
+    fn leave_the_rest(&self) {
+        if self.ledger.settled.borrow().contains(&self.path) {
+            return;
+        }
+        let is_opened = self.ledger.opened.borrow().contains(&self.path);
+        match self.value {
+            _ if !is_opened => self.leave("pgkeel has no such setting"),
+            Value::Array(_) => self.items().iter().for_each(Self::leave_the_rest),
+            _ => self.entries().iter().for_each(|(_, field)| field.leave_the_rest()),
+        }
+    }
+}

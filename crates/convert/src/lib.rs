@@ -1,0 +1,105 @@
+//! Turns another operator's cluster into a `PostgresCluster`, and says what was left behind.
+//!
+//! The source is read only through [`field::Field`], which keeps count. So whatever no converter has
+//! dealt with is listed, and that includes fields newer than this program.
+
+mod cloudnative_pg;
+mod crunchy;
+mod draft;
+mod field;
+mod hba;
+mod pod;
+mod zalando;
+
+use std::fmt;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use draft::Draft;
+use field::Ledger;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    Zalando,
+    Crunchy,
+    CloudNativePg,
+}
+
+/// What the user decides.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub name: Option<String>,
+    pub image: Option<String>,
+    /// Take each role's password from the Secret that the old operator made.
+    pub keeps_passwords: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Conversion {
+    pub cluster: Value,
+    pub notes: Vec<Note>,
+}
+
+/// It never quotes a value that could be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Note {
+    pub fate: Fate,
+    /// Its path in the source.
+    pub field: String,
+    pub why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    /// The cluster needs something of the user before it is applied.
+    ToDo,
+    Dropped,
+    Changed,
+}
+
+impl Peer {
+    pub fn of(object: &Value) -> Option<Self> {
+        match (object["apiVersion"].as_str()?.split_once('/')?.0, object["kind"].as_str()?) {
+            ("acid.zalan.do", "postgresql") => Some(Self::Zalando),
+            ("postgres-operator.crunchydata.com", "PostgresCluster") => Some(Self::Crunchy),
+            ("postgresql.cnpg.io", "Cluster") => Some(Self::CloudNativePg),
+            _ => None,
+        }
+    }
+}
+
+pub fn convert(peer: Peer, object: &Value, choices: &Choices) -> Result<Conversion> {
+    let ledger = Ledger::default();
+    let source = ledger.open(object);
+    ["apiVersion", "kind", "status"].iter().for_each(|it| source.at(it).settle());
+    let mut draft = Draft::new(&source.at("metadata"), choices)?;
+    let spec = source.at("spec");
+    match peer {
+        Peer::Zalando => zalando::read(&spec, &mut draft)?,
+        Peer::Crunchy => crunchy::read(&spec, &mut draft)?,
+        Peer::CloudNativePg => cloudnative_pg::read(&spec, &mut draft)?,
+    }
+    Ok(Conversion { cluster: draft.finish(), notes: source.close() })
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Zalando => "Zalando's postgresql",
+            Self::Crunchy => "Crunchy's PostgresCluster",
+            Self::CloudNativePg => "CloudNativePG's Cluster",
+        })
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fate = match self.fate {
+            Fate::ToDo => "to do",
+            Fate::Dropped => "not carried",
+            Fate::Changed => "changed",
+        };
+        write!(f, "{fate:11}  {}: {}", self.field, self.why)
+    }
+}

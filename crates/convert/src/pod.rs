@@ -1,0 +1,115 @@
+//! What goes into `spec.podTemplate`.
+
+use pgkeel_api::names::{CLUSTER_LABEL, CONTAINER};
+use serde_json::{Value, json};
+
+use crate::Fate;
+use crate::draft::{Draft, push, tags};
+use crate::field::Field;
+
+impl Draft<'_> {
+    /// A field of the pod's spec, as it is.
+    pub fn pod(&mut self, path: &str, field: &Field) {
+        let mut value = field.whole();
+        value.iter_mut().for_each(|value| self.select_our_pods(field, value));
+        self.set(&format!("podTemplate.spec.{path}"), value);
+    }
+
+    /// Those that have the same name in `source`.
+    pub fn pod_fields(&mut self, source: &Field, names: &str) {
+        names.split(' ').for_each(|name| self.pod(name, &source.at(name)));
+    }
+
+    /// `map` is `labels` or `annotations`.
+    pub fn pod_tags(&mut self, map: &str, field: &Field) {
+        for (key, value) in tags(field).unwrap_or_default() {
+            self.spec["podTemplate"]["metadata"][map][key] = value;
+        }
+    }
+
+    /// The labels and annotations that a peer puts on all that it makes.
+    pub fn inherited(&mut self, metadata: &Field) {
+        ["labels", "annotations"].iter().for_each(|map| self.pod_tags(map, &metadata.at(map)));
+        if metadata.is_set() {
+            metadata.note(Fate::Changed, "only the instances' pods get these");
+        }
+    }
+
+    /// A field of the Postgres container, as it is.
+    pub fn postgres(&mut self, name: &str, field: &Field) {
+        if let Some(value) = field.whole() {
+            self.container(CONTAINER)[name] = value;
+        }
+    }
+
+    pub fn container(&mut self, name: &str) -> &mut Value {
+        let list = &mut self.spec["podTemplate"]["spec"]["containers"];
+        let all = list.as_array().map_or(&[][..], Vec::as_slice);
+        let (known, count) = (all.iter().position(|it| it["name"] == name), all.len());
+        if known.is_none() {
+            push(list, json!({"name": name}));
+        }
+        &mut list[known.unwrap_or(count)]
+    }
+
+    /// Adds to `containers` or `initContainers`, after the volumes.
+    pub fn add_container(&mut self, list: &str, field: &Field) {
+        let name =
+            field.at("name").text().filter(|it| it != CONTAINER && !it.starts_with("pgkeel-"));
+        let Some(name) = name else {
+            return field.leave("it needs a name that is not one of pgkeel's");
+        };
+        let mut container = json!({"name": name});
+        for (key, part) in field.entries() {
+            if !["name", "volumeMounts"].contains(&key) {
+                part.whole().into_iter().for_each(|value| container[key] = value);
+            }
+        }
+        for mount in field.at("volumeMounts").items() {
+            let volumes = self.spec["podTemplate"]["spec"]["volumes"].as_array();
+            match volumes.into_iter().flatten().any(|it| it["name"] == mount.peek()["name"]) {
+                true => push(&mut container["volumeMounts"], mount.whole().into()),
+                false => mount.leave("the new pod has no such volume"),
+            }
+        }
+        field.note(Fate::ToDo, "it runs as Postgres's user, and is given no credentials; check it");
+        push(&mut self.spec["podTemplate"]["spec"][list], container);
+    }
+
+    /// Returns whether it could be added.
+    pub fn add_volume(&mut self, field: &Field, name: &str, mut source: Value) -> bool {
+        let is_ours = ["data", "wal", "tmp", "shm"].contains(&name) || name.starts_with("pgkeel-");
+        if is_ours || name.is_empty() || !source.is_object() {
+            field.leave("it needs a source, and a name that is not one of pgkeel's");
+            return false;
+        }
+        source["name"] = name.into();
+        push(&mut self.spec["podTemplate"]["spec"]["volumes"], source);
+        true
+    }
+
+    pub fn our_pods(&self) -> Value {
+        json!({"matchLabels": {CLUSTER_LABEL: self.name}})
+    }
+
+    /// A rule that spread the old pods would spread nothing, since the new ones have other labels.
+    fn select_our_pods(&self, field: &Field, value: &mut Value) {
+        if let Some(selector) = value.get_mut("labelSelector") {
+            let text = selector.to_string();
+            let labels = ["\"cluster-name\"", "spilo", "cnpg.io/", "crunchydata.com/"];
+            if labels.iter().any(|it| text.contains(it)) {
+                if text.contains(&format!("{:?}", self.old_name)) {
+                    *selector = self.our_pods();
+                    field.note(Fate::Changed, "it selects the new cluster's pods");
+                } else {
+                    field.note(Fate::ToDo, "it selects by labels that the new pods lack");
+                }
+            }
+        }
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|it| self.select_our_pods(field, it)),
+            Value::Object(map) => map.values_mut().for_each(|it| self.select_our_pods(field, it)),
+            _ => {}
+        }
+    }
+}

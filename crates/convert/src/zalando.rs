@@ -1,0 +1,222 @@
+//! Zalando's `postgresql`, of `acid.zalan.do/v1`.
+
+use anyhow::{Context, Result};
+use pgkeel_api::names::CONTAINER;
+use serde_json::{Value, json};
+
+use crate::draft::{
+    Draft, NO_DATA, NO_POOLER, NO_SERVICES, OWN_CERTIFICATES, OWN_INITDB, attribute, push, quoted,
+    set, size,
+};
+use crate::field::Field;
+use crate::{Fate, hba};
+
+pub fn read(spec: &Field, draft: &mut Draft) -> Result<()> {
+    let count = spec.at("numberOfInstances");
+    draft.instances(&count, count.number().context("spec.numberOfInstances must be a number")?);
+    let (mut volume, source) = (json!({}), spec.at("volume"));
+    set(&mut volume, "size", size(&source.at("size")));
+    set(&mut volume, "storageClassName", source.at("storageClass").text());
+    draft.volume("storage", &source, volume)?;
+    source.leave_each("iops throughput type", "set it in the storage class");
+
+    // Spilo holds several major versions, and its own launcher chooses among them.
+    let version = spec.at("postgresql.version");
+    let major = version.parsed("it should be a version", |it| it.split('.').next()?.parse().ok());
+    draft.image(&spec.at("dockerImage"), None, major)?;
+    draft.resources(&spec.at("resources"));
+    draft.parameters(&spec.at("postgresql.parameters"));
+    draft.patroni(&spec.at("patroni"));
+    let (rules, lines) = (spec.at("patroni.pg_hba"), spec.at("patroni.pg_hba").items());
+    lines.iter().for_each(|line| hba::line(line, draft));
+    if !lines.is_empty() {
+        hba::refuse_the_rest(&rules, draft);
+    }
+
+    users_and_databases(spec, draft);
+    for field in spec.at("maintenanceWindows").items() {
+        if let Some(window) = field.parsed("it should be such as Sat:01:00-04:00", window) {
+            push(&mut draft.spec["updates"]["windows"], window);
+        }
+    }
+    pod(spec, draft);
+    explain_the_rest(spec);
+    Ok(())
+}
+
+fn users_and_databases(spec: &Field, draft: &mut Draft) {
+    for (name, flags) in spec.at("users").entries() {
+        let mut role = json!({});
+        for flag in flags.items() {
+            flag.parsed("it is no attribute of a role", |word| attribute(&mut role, word));
+        }
+        add_role(&flags, draft, name, role);
+    }
+    for (name, field) in spec.at("databases").entries() {
+        draft.database(&field, name, &field.text().unwrap_or_else(|| name.to_owned()));
+    }
+    let all = spec.at("preparedDatabases");
+    if all.peek() == &json!({}) {
+        prepared(&all, draft, &draft.old_name.replace('-', "_"));
+    }
+    all.entries().iter().for_each(|(name, field)| prepared(field, draft, name));
+}
+
+fn add_role(field: &Field, draft: &mut Draft, name: &str, role: Value) {
+    let (user, cluster) = (name.replace('_', "-"), &draft.old_name);
+    let secret = format!("{user}.{cluster}.credentials.postgresql.acid.zalan.do");
+    draft.role(field, name, role, Some(secret));
+}
+
+/// A database with an owner, a writer and a reader, and perhaps a user for each.
+fn prepared(field: &Field, draft: &mut Draft, name: &str) {
+    let [owner, writer, reader] = ["owner", "writer", "reader"].map(|it| format!("{name}_{it}"));
+    let has_users = field.at("defaultUsers").flag() == Some(true);
+    for (group, within) in [(&reader, None), (&writer, Some([&reader])), (&owner, None)] {
+        let mut role = json!({"login": false});
+        set(&mut role, "memberOf", within.map(|it| json!(it)));
+        add_role(field, draft, group, role);
+        if has_users {
+            add_role(field, draft, &format!("{group}_user"), json!({"memberOf": [group]}));
+        }
+    }
+    let (writer, reader) = (quoted(&writer), quoted(&reader));
+    let grants = [
+        ("USAGE ON SCHEMAS", &reader),
+        ("SELECT ON TABLES", &reader),
+        ("SELECT ON SEQUENCES", &reader),
+        ("INSERT, UPDATE, DELETE ON TABLES", &writer),
+        ("USAGE, UPDATE ON SEQUENCES", &writer),
+    ];
+    let mut sql: Vec<_> =
+        grants.map(|(what, to)| format!("ALTER DEFAULT PRIVILEGES GRANT {what} TO {to}")).into();
+    let mut schemas = Vec::new();
+    for (schema, options) in field.at("schemas").entries() {
+        schemas.push(schema);
+        for flag in ["defaultRoles", "defaultUsers"] {
+            options.at(flag).leave_unless(false, "a schema gets no roles of its own");
+        }
+    }
+    schemas.extend(schemas.is_empty().then_some("data"));
+    let schemas: Vec<_> = schemas.into_iter().map(quoted).collect();
+    sql.extend(schemas.iter().map(|schema| format!("CREATE SCHEMA IF NOT EXISTS {schema}")));
+    let path = schemas.join(", ");
+    sql.push(format!(
+        "ALTER DATABASE {} SET search_path TO \"$user\", {path}, public",
+        quoted(name)
+    ));
+
+    let Some(database) = draft.database(field, name, &owner) else { return };
+    database["initSql"] = sql.into();
+    for (extension, schema) in field.at("extensions").entries() {
+        push(&mut database["extensions"], extension.into());
+        if schema.text().is_some_and(|it| it != "public") {
+            schema.note(Fate::Changed, "it is created in its default schema");
+        }
+    }
+    field.note(Fate::Changed, "its schemas get no roles of their own, and share one search_path");
+}
+
+/// `01:00-06:00` or `Sat:00:00-04:00`, in UTC.
+fn window(text: &str) -> Option<Value> {
+    let minutes = |time: &str| {
+        let (hours, minutes) = time.split_once(':')?;
+        let (hours, minutes) = (hours.parse::<u32>().ok()?, minutes.parse::<u32>().ok()?);
+        (hours < 24 && minutes < 60).then(|| hours * 60 + minutes)
+    };
+    let mut days = "Mon Tue Wed Thu Fri Sat Sun".split(' ');
+    let on_day = days.find_map(|day| Some((day, text.strip_prefix(day)?.strip_prefix(':')?)));
+    let (start, end) = on_day.map_or(text, |(_, times)| times).split_once('-')?;
+    let start = minutes(start)?;
+    let length = minutes(end)?.checked_sub(start).filter(|it| *it > 0)?;
+    let start = format!("{:02}:{:02}", start / 60, start % 60);
+    let mut window = json!({"start": start, "duration": format!("{length}m")});
+    set(&mut window, "days", on_day.map(|(day, _)| json!([day])));
+    Some(window)
+}
+
+fn pod(spec: &Field, draft: &mut Draft) {
+    draft.pod_fields(spec, "tolerations topologySpreadConstraints schedulerName");
+    draft.pod("affinity.nodeAffinity", &spec.at("nodeAffinity"));
+    draft.pod("priorityClassName", &spec.at("podPriorityClassName"));
+    draft.pod_tags("annotations", &spec.at("podAnnotations"));
+    for (theirs, ours) in [
+        ("spiloRunAsUser", "runAsUser"),
+        ("spiloRunAsGroup", "runAsGroup"),
+        ("spiloFSGroup", "fsGroup"),
+    ] {
+        match spec.at(theirs).number() {
+            Some(0) => spec.at(theirs).leave("pgkeel never runs as root"),
+            id => draft.set(&format!("podTemplate.spec.securityContext.{ours}"), id),
+        }
+    }
+    for name in ["env", "envFrom"] {
+        draft.postgres(name, &spec.at(name));
+        if spec.at(name).is_set() {
+            let why =
+                "Spilo's variables do nothing now, those for backups included; see spec.backups";
+            spec.at(name).note(Fate::ToDo, why);
+        }
+    }
+
+    let mut mounts = Vec::new();
+    for field in spec.at("additionalVolumes").items() {
+        let name = field.at("name").text().unwrap_or_default();
+        if draft.add_volume(&field, &name, field.at("volumeSource").whole().into()) {
+            let mut mount = json!({"name": name, "mountPath": field.at("mountPath").text()});
+            let expands = field.at("isSubPathExpr").flag() == Some(true);
+            set(
+                &mut mount,
+                if expands { "subPathExpr" } else { "subPath" },
+                field.at("subPath").text(),
+            );
+            mounts.push((mount, field.at("targetContainers").texts()));
+        }
+    }
+    spec.at("sidecars").items().iter().for_each(|it| draft.add_container("containers", it));
+    spec.at("initContainers")
+        .items()
+        .iter()
+        .for_each(|it| draft.add_container("initContainers", it));
+    for (mount, targets) in mounts {
+        draft.container(CONTAINER);
+        for container in
+            draft.spec["podTemplate"]["spec"]["containers"].as_array_mut().into_iter().flatten()
+        {
+            let is_named = targets.iter().any(|it| it == "all" || container["name"] == **it);
+            if is_named || (targets.is_empty() && container["name"] == CONTAINER) {
+                push(&mut container["volumeMounts"], mount.clone());
+            }
+        }
+    }
+}
+
+fn explain_the_rest(spec: &Field) {
+    for role in ["Master", "Replica", "MasterPooler", "ReplicaPooler"] {
+        for kind in ["LoadBalancer", "NodePort"] {
+            spec.at(&format!("enable{role}{kind}")).leave_unless(false, NO_SERVICES);
+        }
+    }
+    spec.leave_each(
+        "allowedSourceRanges serviceAnnotations masterServiceAnnotations replicaServiceAnnotations \
+         masterNodePort replicaNodePort",
+        NO_SERVICES,
+    );
+    spec.at("enableConnectionPooler").leave_unless(false, NO_POOLER);
+    spec.at("enableReplicaConnectionPooler").leave_unless(false, NO_POOLER);
+    spec.at("connectionPooler").leave(NO_POOLER);
+    let no_dumps = "pgkeel's backups are physical; see spec.backups";
+    spec.at("enableLogicalBackup").leave_unless(false, no_dumps);
+    spec.leave_each("logicalBackupSchedule logicalBackupRetention", no_dumps);
+    spec.leave_each("clone standby", NO_DATA);
+    spec.leave_each(
+        "usersWithSecretRotation usersWithInPlaceSecretRotation",
+        "a password changes when the Secret in its passwordSecretRef does",
+    );
+    spec.at("enableShmVolume")
+        .leave_unless(true, "/dev/shm is always a volume; see spec.sharedMemory");
+    spec.at("teamId").leave("pgkeel makes no roles for a team's members");
+    spec.at("tls").leave(OWN_CERTIFICATES);
+    spec.at("patroni.initdb").leave(OWN_INITDB);
+    spec.at("livenessProbe").leave("the agent has a probe of its own");
+}
