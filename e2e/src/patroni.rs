@@ -29,8 +29,8 @@ pub struct Patroni {
 impl Patroni {
     pub const SUPERUSER: &str = "keeper";
     pub const REPLICATOR: &str = "stand by";
-    /// Of every role.
-    pub const PASSWORD: &str = "p@ss:w\\o%rd' é";
+    /// Of every role. Patroni takes only ASCII.
+    pub const PASSWORD: &str = "p@ss:w\\o%r d'";
 
     pub fn start(pg_bin: &Path, nodes: usize) -> Result<Self> {
         let dir = tempfile::tempdir_in("/var/tmp")?;

@@ -80,17 +80,28 @@ pub fn measure(root: &Path) -> Option<Space> {
 fn tend(root: &Path, disk: Option<Disk>) -> Option<Space> {
     let space = measure(root)?;
     if space.free < LAST_BYTES {
-        give_up_reserve(root);
+        // Only a little, or the writer would take what recovery needs.
+        let file = File::options().write(true).open(reserve(root));
+        let left = fs::metadata(reserve(root)).map_or(0, |it| it.len().saturating_sub(LAST_BYTES));
+        if left >= space.reserve() / 4 * 3 {
+            file.and_then(|it| it.set_len(left)).ok();
+        }
     } else if disk != Some(Disk::Full)
         && space.judge(Some(Disk::Full)) != Some(Disk::Full)
-        && !reserve(root).exists()
+        && !is_whole(root, space)
     {
-        // Where a file system cannot do this, the empty file stays and nothing is tried again.
+        // Where a file system cannot do this, the file is only long, and nothing is tried again.
         fs::create_dir_all(root.join(OWN_DIR)).ok();
         let file = File::create(reserve(root)).ok()?;
+        file.set_len(space.reserve()).ok();
         fallocate(file, FallocateFlags::empty(), 0, space.reserve().cast_signed()).ok();
     }
     Some(space)
+}
+
+/// A volume's size wavers a little on some file systems.
+fn is_whole(root: &Path, space: Space) -> bool {
+    fs::metadata(reserve(root)).is_ok_and(|it| it.len() + LAST_BYTES > space.reserve())
 }
 
 pub fn give_up_reserve(root: &Path) {

@@ -1,5 +1,7 @@
 //! Volumes that fill up: small file systems in memory, which can really be grown.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -23,10 +25,13 @@ impl Mount {
         output(Command::new("mount").arg(format!("-oremount,size={size}")).arg(&self.0)).map(drop)
     }
 
-    /// Takes all the room at once, as no writer could.
-    fn choke(&self) {
-        let mut fill = Command::new("dd");
-        output(fill.args(["if=/dev/zero", "bs=1M", "of=ballast"]).current_dir(&self.0)).ok();
+    /// Takes all but so many bytes at once, as no writer could.
+    fn leave(&self, bytes: u64) -> Result<()> {
+        let found = nix::sys::statvfs::statvfs(&self.0)?;
+        let excess = (found.blocks_available() * found.fragment_size()).saturating_sub(bytes);
+        let mut filler = File::options().create(true).append(true).open(self.0.join("filler"))?;
+        std::io::copy(&mut std::io::repeat(0).take(excess), &mut filler).ok();
+        Ok(())
     }
 }
 
@@ -61,8 +66,11 @@ fn a_full_disk_warns_turns_read_only_moves_nothing_and_heals_when_it_grows() -> 
             "INSERT INTO bulk SELECT repeat('x', 2000) FROM generate_series(1, {rows})"
         ))
     };
-    eventually("a warning", || add(1000).and_then(|_| require(disk()? == "Low")))?;
-    eventually("writes to be refused", || mentions(&complaint(add(1000)), &["read-only"]))?;
+    assert!(disk()?.is_null());
+    mounts.iter().try_for_each(|it| it.leave(70 << 20))?;
+    eventually("a warning", || require(disk()? == "Low"))?;
+    dev.await_ready()?;
+    eventually("writes to be refused", || mentions(&complaint(add(2000)), &["read-only"]))?;
     await_reason("DiskFull")?;
     let rows = database.value("SELECT count(*) FROM bulk")?;
 
@@ -71,14 +79,14 @@ fn a_full_disk_warns_turns_read_only_moves_nothing_and_heals_when_it_grows() -> 
         dev.status()?.primary()?.postgres,
         &mounts[INSTANCES.iter().position(|it| *it == primary).unwrap_or(0)],
     );
-    own.choke();
+    own.leave(0)?;
     database.query("SET default_transaction_read_only = off; COMMIT; DO 'BEGIN LOOP PERFORM pg_logical_emit_message(false, ''a'', repeat(''x'', 1000000)); END LOOP; END'").ok();
     eventually("Postgres to come back", || {
         require(dev.status()?.primary()?.postgres != postgres)?;
         require(database.value("SELECT count(*) FROM bulk")? == rows)
     })?;
     mentions(&dev.log(primary), &["No space left on device"])?;
-    ensure!(dev.status()?.epoch() == before.epoch(), "the primary moved");
+    ensure!(dev.status()?.epoch() == before.epoch(), "the primary moved: {}", dev.log(primary));
 
     mounts.iter().try_for_each(|it| it.grow("1500m"))?;
     assert_eq!(dev.await_ready()?.epoch(), before.epoch());

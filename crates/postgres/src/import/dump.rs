@@ -68,7 +68,8 @@ impl Importer<'_> {
             "--dbname",
             &self.conninfo(Some(entry)),
             "--database",
-            entry,
+            // A bare name with `=` in it would be read as options.
+            &as_conninfo([("dbname", entry.to_owned())]),
         ]);
         dump.args((!has_passwords).then_some("--no-role-passwords"));
         // Errors are expected: `postgres` exists, and a service's own settings do not. A role that is
