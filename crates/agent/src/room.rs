@@ -14,7 +14,7 @@ use pgkeel_election::{Disk, Space};
 use tokio::time::sleep;
 
 use crate::instance::{Instance, State};
-use crate::volume::OWN_DIR;
+use crate::volume::{OWN_DIR, Volume};
 
 const EVERY: Duration = Duration::from_secs(1);
 const EVERY_WHEN_CLOSE: Duration = Duration::from_millis(100);
@@ -25,7 +25,8 @@ const LAST_BYTES: u64 = 1 << 20;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(30);
 
 pub async fn watch(instance: Arc<Instance>) {
-    let mut is_read_only = instance.read(State::is_full);
+    // The room that there was when writers were last ended.
+    let (mut is_read_only, mut mark) = (instance.read(State::is_full), u64::MAX);
     loop {
         let disk = instance.read(|state| state.disk);
         let measured = instance.on_volume(move |volume| {
@@ -34,25 +35,33 @@ pub async fn watch(instance: Arc<Instance>) {
         instance.note_space(measured.await.unwrap_or_default());
         let is_full = instance.read(State::is_full);
         if is_full != is_read_only && instance.reload(|_| ()).await.is_ok() {
-            is_read_only = is_full;
-            // The setting does nothing to transactions that have begun.
-            if is_full && let Ok(session) = instance.session().await {
-                session.end_writers().await.ok();
-            }
+            (is_read_only, mark) = (is_full, u64::MAX);
+        }
+        // The setting does nothing to transactions that have begun, or that ask to write.
+        let free = instance.read(|state| state.space.iter().map(|it| it.free).min().unwrap_or(0));
+        if is_full
+            && free < mark / 4 * 3
+            && let Ok(session) = instance.session().await
+        {
+            session.end_writers().await.ok();
+            mark = free;
         }
         let now = instance.read(|state| state.disk);
-        let is_close = instance.read(|state| state.space.iter().any(|it| it.free < CLOSE_BYTES));
-        let every = if now == Some(Disk::Low) && is_close { EVERY_WHEN_CLOSE } else { EVERY };
+        let every = if now.is_some() && free < CLOSE_BYTES { EVERY_WHEN_CLOSE } else { EVERY };
         instance.pause(every, now, |state| state.disk).await;
     }
 }
 
-/// Frees the WAL that was kept for an archive or a standby that has since caught up.
+/// Frees the WAL that was kept for an archive or a standby that has since caught up, or for data
+/// that a person has since deleted.
 pub async fn relieve(instance: Arc<Instance>) {
     loop {
-        instance.until(State::is_full).await;
+        instance.until(|state| state.disk.is_some()).await;
         sleep(CHECKPOINT_EVERY).await;
-        if let Ok(session) = instance.session().await {
+        instance.change_data(Volume::sweep_wal).await.ok();
+        if instance.read(State::is_full)
+            && let Ok(session) = instance.session().await
+        {
             session.checkpoint().await.ok();
         }
     }

@@ -85,9 +85,22 @@ impl Volume {
     /// Moves new data's WAL to the volume for it. No process may be using the data.
     pub fn place_wal(&self) -> Result<()> {
         let Some(wal) = &self.wal else { return Ok(()) };
-        let aside = self.list_aside().into_iter().map(|it| self.root.join("set-aside").join(it));
-        wal.take(&self.data(), &aside.collect::<Vec<_>>())
-            .context("cannot move the WAL to its volume")
+        wal.take(&self.data(), &self.aside()?).context("cannot move the WAL to its volume")
+    }
+
+    /// Removes the WAL of data that is gone.
+    pub fn sweep_wal(&self) -> Result<()> {
+        match (&self.wal, self.inspect()?) {
+            (Some(wal), Data::Whole { .. }) => {
+                wal.remove_all_but(&[self.aside()?, vec![self.data()]].concat())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn aside(&self) -> Result<Vec<PathBuf>> {
+        let entries = unless_missing(fs::read_dir(self.root.join("set-aside")))?;
+        entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
     }
 
     pub fn data(&self) -> PathBuf {
@@ -381,6 +394,7 @@ mod tests {
         fs::create_dir(second.path().join("pg_wal-of-deleted-data")).unwrap();
         for _ in 0..2 {
             volume.place_wal().unwrap();
+            volume.sweep_wal().unwrap();
             assert!(fs::read_link(&wal).unwrap().starts_with(second.path()));
             assert_eq!(fs::read_to_string(wal.join("segment")).unwrap(), "commits");
         }

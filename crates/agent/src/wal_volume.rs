@@ -35,9 +35,13 @@ impl WalVolume {
         remove_tree(&other)
     }
 
-    fn remove_all_but(&self, kept: &[PathBuf]) -> Result<()> {
-        let homes: Vec<_> =
-            kept.iter().filter_map(|it| fs::read_link(it.join("pg_wal")).ok()).collect();
+    pub fn remove_all_but(&self, kept: &[PathBuf]) -> Result<()> {
+        let mut homes = Vec::new();
+        for wal in kept.iter().filter(|it| !it.is_file()).map(|it| it.join("pg_wal")) {
+            if unless_missing(fs::symlink_metadata(&wal))?.is_some_and(|it| it.is_symlink()) {
+                homes.push(fs::read_link(wal)?);
+            }
+        }
         for entry in fs::read_dir(&self.0)? {
             let entry = entry?;
             if entry.file_name().to_string_lossy().starts_with(PREFIX)

@@ -72,20 +72,34 @@ impl Authorities {
         overlap: Duration,
         now: Timestamp,
     ) -> Result<Self> {
+        // Nothing works any more, so waiting would spare nobody.
+        let has_expired = self.signers.asked.given.as_ref().is_some_and(|it| it.has_expired(now));
+        let overlap = if has_expired { Duration::ZERO } else { overlap };
         let is_due = |it: &Rotation| {
             is_known && now >= it.since && now.duration_since(it.since).unsigned_abs() >= overlap
         };
         self.rotation = match self.rotation.take() {
             // Nothing rests on signers that have never signed.
             Some(it) if !it.has_switched && it.others.asked != asked => self.begin(asked, now)?,
-            Some(it) if !is_due(&it) => Some(it),
-            Some(Rotation { others, has_switched: false, .. }) => {
-                let others = std::mem::replace(&mut self.signers, others);
-                Some(Rotation { others, has_switched: true, since: now })
+            // Going back needs no wait, since everyone still trusts the old ones.
+            Some(it)
+                if it.has_switched && it.others.asked == asked && self.signers.asked != asked =>
+            {
+                self.switch_to(it.others, now)
             }
+            Some(it) if !is_due(&it) => Some(it),
+            Some(it) if !it.has_switched => self.switch_to(it.others, now),
             Some(_) | None => self.begin(asked, now)?,
         };
         Ok(self)
+    }
+
+    fn switch_to(&mut self, signers: Signers, now: Timestamp) -> Option<Rotation> {
+        Some(Rotation {
+            others: std::mem::replace(&mut self.signers, signers),
+            has_switched: true,
+            since: now,
+        })
     }
 
     fn begin(&self, asked: AskedSigners, now: Timestamp) -> Result<Option<Rotation>> {
@@ -204,7 +218,12 @@ mod tests {
         let (now, usual) = (Timestamp::now(), AskedSigners::default);
         let old = first(now);
         let again = AskedSigners { label: "again".into(), given: None };
-        let begun = old.clone().advance(again, true, HOUR, now).unwrap();
+        let begun = old.clone().advance(again.clone(), true, HOUR, now).unwrap();
+        let switched = begun.clone().advance(again, true, HOUR, now + HOUR).unwrap();
+        assert_eq!(
+            switched.advance(usual(), false, HOUR, now + HOUR).unwrap().signers,
+            old.signers
+        );
         assert_eq!(begun.advance(usual(), true, HOUR, now).unwrap(), old);
         assert!(old.advance(usual(), true, HOUR, now + REPLACE_AFTER).unwrap().rotation.is_some());
     }

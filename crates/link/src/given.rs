@@ -32,18 +32,26 @@ impl GivenAuthority {
         Ok(issued)
     }
 
-    /// Fails unless clients would accept what it signs for `host`.
-    pub fn check(&self, host: &str, now: Timestamp) -> Result<()> {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        let own = tls::leaf(&self.identity).unwrap_or_default();
+        x509_parser::parse_x509_certificate(&own)
+            .is_ok_and(|(_, it)| it.validity().not_after.timestamp() <= now.as_second())
+    }
+
+    /// Fails unless clients would accept what it signs for `hosts`. One name that it is not
+    /// permitted to sign voids the whole certificate.
+    pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<()> {
         let own = tls::leaf(&self.identity)?;
         let (_, own) = x509_parser::parse_x509_certificate(&own).context("it is unreadable")?;
         anyhow::ensure!(own.is_ca(), "its certificate is not that of a CA");
-        anyhow::ensure!(now.as_second() < own.validity().not_after.timestamp(), "it has expired");
+        anyhow::ensure!(!self.has_expired(now), "it has expired");
         // libpq trusts only a chain that ends in a root.
         let is_root = own.subject() == own.issuer();
         let root = self.root.as_ref().or(is_root.then_some(&self.identity.certificate));
         let root = root.context("it is an intermediate, so its root is needed as ca.crt")?;
-        tls::verify_server(&self.issue_server(&[host.to_owned()], now)?, root, host, now).context(
-            "what it signs does not verify; check that key, certificate and root belong together",
+        let host = hosts.first().context("there is no host")?;
+        tls::verify_server(&self.issue_server(hosts, now)?, root, host, now).context(
+            "what it signs does not verify; check that key, certificate and root belong together, and that it may sign any name",
         )
     }
 }
@@ -95,7 +103,9 @@ mod tests {
         let [ours, other] = [(); 2].map(|()| Authority::generate(now).unwrap());
         let check = |identity, root: Option<&Authority>| {
             let root = root.map(|it| it.certificate().to_owned());
-            GivenAuthority { identity, root }.check("db", now).map_err(|it| it.to_string())
+            GivenAuthority { identity, root }
+                .check(&["db".into()], now)
+                .map_err(|it| it.to_string())
         };
         assert_eq!(check(ours.0.clone(), None), Ok(()));
         assert!(check(ours.0.clone(), Some(&other)).unwrap_err().contains("belong together"));

@@ -55,6 +55,8 @@ pub fn prepare(data: &Path, start_as: StartAs) -> Result<()> {
 pub fn forget_alter_system(data: &Path) -> Result<()> {
     let file = data.join("postgresql.auto.conf");
     if fs::metadata(&file).is_ok_and(|it| it.len() > 0) {
+        // Another operator may have made it read-only.
+        remove_if_there(&file)?;
         fs::write(&file, "").with_context(|| format!("cannot empty {}", file.display()))?;
     }
     Ok(())

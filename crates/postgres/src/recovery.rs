@@ -12,7 +12,7 @@ use crate::config::{CONFIG_FILE, Parameters, lines, make_private_dir, replace};
 use crate::control::{Control, standby_minimums};
 use crate::postmaster::{self, Postmaster, StartAs};
 use crate::process::{Runner, run};
-use crate::session::{Sample, Session};
+use crate::session::{QUIET, Sample, Session};
 
 pub(crate) const PORT: u16 = 5432;
 const STOP_LIMIT: Duration = Duration::from_secs(3600);
@@ -61,9 +61,11 @@ pub(crate) async fn configure(
         ("hba_file", &path("pg_hba.conf")),
         ("ident_file", &path("pg_ident.conf")),
     ];
-    all.extend(
-        fixed.map(|(name, value)| (name.to_owned(), value.to_owned())).into_iter().chain(own),
-    );
+    // The log's end goes into a status, and a dump's statements hold passwords.
+    let quiet = QUIET.split_whitespace().filter_map(|it| it.split_once('='));
+    let fixed =
+        fixed.into_iter().chain(quiet).map(|(name, value)| (name.to_owned(), value.to_owned()));
+    all.extend(fixed.chain(own));
     make_private_dir(run_dir)?;
     replace(run_dir, "pg_hba.conf", "local all all trust\n")?;
     replace(run_dir, "pg_ident.conf", "")?;

@@ -23,7 +23,7 @@ const CHECKPOINT_LIMIT: Duration = Duration::from_secs(600);
 pub const OPTIONS: &str = "-c synchronous_commit=local -c search_path=pg_catalog \
     -c statement_timeout=0 -c idle_session_timeout=0 -c default_transaction_read_only=off \
     -c default_transaction_isolation=read\\ committed";
-const QUIET: &str = "-c log_statement=none -c log_min_error_statement=panic -c log_duration=off \
+pub(crate) const QUIET: &str = "-c log_statement=none -c log_min_error_statement=panic -c log_duration=off \
     -c log_min_duration_statement=-1 -c log_min_duration_sample=-1 -c log_transaction_sample_rate=0";
 
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use pgkeel_e2e::apps::with;
 use pgkeel_e2e::lab::{HOST, Namespace, POSTGRES, shop};
 use pgkeel_e2e::patroni::Patroni;
 use pgkeel_e2e::s3::secret;
-use pgkeel_e2e::{Ledger, given, mentions, output, refusal};
+use pgkeel_e2e::{Database, Ledger, given, mentions, output, refusal};
 use serde_json::{Value, json};
 
 use crate::is_refused;
@@ -52,7 +52,15 @@ fn a_physical_import_under_load_loses_no_row() -> Result<()> {
     output(&mut ns.pgkeel("promote --no-wait")?)?;
     ns.await_condition("Ready", "False", &["source to stop taking writes"])?;
     ledger.await_writes()?;
-    let acknowledged = ledger.audit(&source)?.acknowledged;
+    // A batch job that pauses in its transaction holds the promotion up, however quiet it is.
+    let acknowledged = Database::block_on(async {
+        let batch = source.connect().await?;
+        let source = source.clone();
+        batch.batch_execute("BEGIN; INSERT INTO ledger VALUES (0)").await?;
+        let audit = tokio::task::spawn_blocking(move || ledger.audit(&source)).await??;
+        batch.batch_execute("SELECT pg_sleep(8); COMMIT").await?;
+        Ok(audit.acknowledged)
+    })?;
     mentions(
         &output(&mut ns.pgkeel("promote")?)?,
         &["every commit of the source", "takes writes"],
@@ -92,6 +100,10 @@ fn dump_from_14(image: &str, major: &str) -> Result<()> {
     let sources = [old.database("app", "app")?, old.database("Réport's", ODD)?];
     sources.iter().try_for_each(|it| it.query(fill).map(drop))?;
 
+    old.database(Patroni::SUPERUSER, "postgres")?.query(
+        "GRANT \"Réport's\" TO app; ALTER DATABASE app SET default_transaction_read_only = on",
+    )?;
+
     let spec = json!({"instances": 1, "image": image});
     ns.deploy(&importing(&old, Patroni::SUPERUSER, json!({"method": "Dump"}), spec))?;
     // This role is not declared, and logs in with the password that came along.
@@ -100,7 +112,9 @@ fn dump_from_14(image: &str, major: &str) -> Result<()> {
     let digest = "SELECT md5(string_agg(notes::text, '' ORDER BY id)) FROM notes";
     for (new, source) in [ns.read_write()?, other].iter().zip(&sources) {
         assert_eq!(new.value(digest)?, source.value(digest)?);
-        assert_eq!(new.value("INSERT INTO notes DEFAULT VALUES RETURNING id")?, "5001");
+        let insert = "BEGIN READ WRITE; INSERT INTO notes DEFAULT VALUES RETURNING id";
+        assert_eq!(new.value(insert)?, "5001");
+        assert_eq!(new.value("SELECT pg_has_role('app', 'Réport''s', 'usage')")?, "t");
         assert!(new.value("SHOW server_version")?.starts_with(major));
     }
     Ok(())

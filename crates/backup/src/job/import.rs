@@ -113,15 +113,16 @@ async fn await_promotion(
         let promotion = Bundle::read(&task.bundle)?.settings.import.and_then(|it| it.promotion);
         let (head, replayed) = (importer.head().await, follower.replayed().await);
         let quiet_for = commits.track(replayed.as_ref().ok().map(|it| it.last_commit.clone()));
-        let behind = head
-            .as_ref()
-            .ok()
-            .zip(replayed.as_ref().ok())
-            .filter(|(head, it)| head.flushed.ahead_of(it.end) > CLOSE_BYTES);
-        if wal.track(behind.map(|(_, it)| it.end)) > STALL_LIMIT && behind.is_some() {
+        let both = head.as_ref().ok().zip(replayed.as_ref().ok());
+        let apart = both.filter(|(head, it)| {
+            head.flushed.timeline != it.end.timeline
+                || head.flushed.lsn.ahead_of(it.end.lsn) > CLOSE_BYTES
+        });
+        let is_stalled = wal.track(apart.map(|(_, it)| it.end)) > STALL_LIMIT && apart.is_some();
+        if is_stalled || both.is_some_and(|(head, it)| head.system_id != it.system_id) {
             fs::rename(&importer.data, importer.data.with_file_name("stale"))?;
             return Err(Failure::passing(
-                "the source no longer sends the WAL that the copy needs; give spec.import a slot, or raise the source's wal_keep_size",
+                "the source no longer has the WAL that the copy needs; if that recurs, give spec.import a slot",
             ));
         }
         match judge(promotion, &head, &replayed, quiet_for >= QUIET) {
@@ -149,23 +150,33 @@ fn judge(
     if promotion == Some(Promotion::Now) {
         return Ok(format!(
             "promoted by force, at {} or later; the source may have more",
-            replayed.end
+            replayed.end.lsn
         ));
     }
     let head = head.as_ref().map_err(|cause| {
         format!("waiting for the source, which does not answer; if it is gone for good, run `pgkeel promote --force` ({cause})")
     })?;
-    let behind = head.flushed.ahead_of(replayed.end);
+    let behind = head.flushed.lsn.ahead_of(replayed.end.lsn);
+    let is_level = (head.system_id, head.flushed) == (replayed.system_id, replayed.end);
     Err(match promotion {
         _ if behind > CLOSE_BYTES => {
             format!("following the source, and {} MiB behind", behind >> 20)
+        }
+        _ if head.flushed.timeline != replayed.end.timeline => {
+            "following the source to its new timeline".into()
         }
         None => {
             "following the source, and caught up. Stop its applications, and run `pgkeel promote`"
                 .into()
         }
-        Some(_) if behind == 0 && is_quiet && !replayed.has_open_writes => {
-            return Ok(format!("promoted with every commit of the source, up to {}", replayed.end));
+        Some(_) if head.is_standby => {
+            "waiting, since the source is a standby; import from its primary".into()
+        }
+        Some(_) if is_level && is_quiet && !replayed.has_open_writes => {
+            return Ok(format!(
+                "promoted with every commit of the source, up to {}",
+                replayed.end.lsn
+            ));
         }
         Some(_) => "waiting for the source to stop taking writes; stop its applications".into(),
     })
@@ -242,19 +253,30 @@ fn finish(task: &Task, importer: &Importer, message: String) -> Result<Done, Fai
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_election::Lsn;
+    use pgkeel_election::{Lsn, Position};
 
     use super::*;
 
     #[test]
     fn only_force_promotes_a_copy_that_may_lack_a_commit() {
-        let head = |flushed| Ok(Head { system_id: 1, flushed: Lsn(flushed) });
-        let copy =
-            |has_open_writes| Ok(Replayed { end: Lsn(7), last_commit: None, has_open_writes });
+        let at = |timeline, lsn| Position { timeline, lsn: Lsn(lsn) };
+        let level = Head { system_id: 1, flushed: at(1, 7), is_standby: false };
+        let head = |lsn| Ok(Head { flushed: at(1, lsn), ..level });
+        let copy = |has_open_writes| {
+            Ok(Replayed { system_id: 1, end: at(1, 7), last_commit: None, has_open_writes })
+        };
         let (asked, gone) = (Some(Promotion::WhenComplete), || Err(anyhow::anyhow!("gone")));
         assert!(judge(asked, &head(7), &copy(false), true).is_ok());
         assert!(judge(None, &head(7), &copy(false), true).is_err());
-        assert!(judge(asked, &head(8), &copy(false), true).is_err());
+        for other in [
+            Head { flushed: at(1, 8), ..level },
+            Head { flushed: at(1, 6), ..level },
+            Head { flushed: at(2, 7), ..level },
+            Head { system_id: 2, ..level },
+            Head { is_standby: true, ..level },
+        ] {
+            assert!(judge(asked, &Ok(other), &copy(false), true).is_err(), "{other:?}");
+        }
         assert!(judge(asked, &head(7), &copy(true), true).is_err());
         assert!(judge(asked, &head(7), &copy(false), false).is_err());
         assert!(judge(asked, &gone(), &copy(false), true).is_err());

@@ -104,8 +104,7 @@ fn restart(turn: &mut Turn, memory: &mut Memory, clean: bool) {
 
 /// Then the next primary would only fill its own volume, and hand over in turn.
 fn are_all_full(turn: &Turn) -> bool {
-    let mut roomy = turn.record.who(|report| report.notes.disk.is_none());
-    roomy.remove(turn.seen.me);
+    let roomy = turn.record.who(|it| it.activity == Activity::Following && it.notes.disk.is_none());
     turn.seen.notes.disk == Some(Disk::Full) && roomy.is_empty()
 }
 

@@ -24,6 +24,15 @@ const DATABASES: &str = "SELECT datname FROM pg_database WHERE datallowconn AND 
     AND has_database_privilege(oid, 'CONNECT') \
     AND datname NOT IN ('rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
 
+/// A dump grants each in the name of its grantor, and from Postgres 16 that fails unless the source's
+/// first superuser was named as ours is.
+const MEMBERSHIPS: &str = "SELECT format('GRANT %I TO %I', pg_get_userbyid(roleid), pg_get_userbyid(member)) \
+      || CASE WHEN current_setting('server_version_num')::int >= 160000 \
+        THEN format(' WITH ADMIN %s, INHERIT %s, SET %s', bool_or(admin_option)::text, \
+          bool_or((to_json(held) ->> 'inherit_option')::bool)::text, bool_or((to_json(held) ->> 'set_option')::bool)::text) \
+        WHEN bool_or(admin_option) THEN ' WITH ADMIN OPTION' ELSE '' END \
+    FROM pg_auth_members held WHERE pg_get_userbyid(member) !~ '^pg_' GROUP BY roleid, member";
+
 impl Importer<'_> {
     pub async fn databases(&self, entry: &str) -> Result<Vec<String>> {
         self.ask(Some(entry), DATABASES).await
@@ -83,7 +92,11 @@ impl Importer<'_> {
         let mend =
             format!("ALTER ROLE {SUPERUSER} SUPERUSER LOGIN; ALTER ROLE {SUPERUSER} RESET ALL");
         own(LOADER).await?.execute(&mend).await?;
-        own(SUPERUSER).await?.execute(&format!("DROP ROLE {LOADER}")).await.map(|()| has_passwords)
+        let session = own(SUPERUSER).await?;
+        for grant in self.ask(Some(entry), MEMBERSHIPS).await? {
+            session.execute(&grant).await.context("cannot copy the roles' memberships")?;
+        }
+        session.execute(&format!("DROP ROLE {LOADER}")).await.map(|()| has_passwords)
     }
 
     async fn copy_database(&self, name: &str) -> Result<()> {
@@ -98,12 +111,13 @@ impl Importer<'_> {
         ]);
         let mut load = self.runner.command("pg_restore");
         load.args([
+            "--create",
             "--exit-on-error",
             "--no-tablespaces",
             "--dbname",
-            &self.local("postgres", SUPERUSER),
+            &self.local("template1", SUPERUSER),
         ]);
-        load.args((name != "postgres").then_some("--create"));
+        load.args((name == "postgres").then_some("--clean"));
         pipe(dump, load).await?;
         // A dump has no statistics to plan with. The Job's deadline bounds this.
         let inside = Session::open_database(&self.run_dir, PORT, name).await?;
@@ -112,7 +126,14 @@ impl Importer<'_> {
 
     fn local(&self, database: &str, role: &str) -> String {
         let host = self.run_dir.display().to_string();
-        as_conninfo([("host", host), ("dbname", database.to_owned()), ("user", role.to_owned())])
+        // The source may have been made read-only for the move, and that setting is copied first.
+        let options = "-c default_transaction_read_only=off".to_owned();
+        as_conninfo([
+            ("host", host),
+            ("dbname", database.to_owned()),
+            ("user", role.to_owned()),
+            ("options", options),
+        ])
     }
 }
 
@@ -127,9 +148,9 @@ async fn pipe(mut from: Command, mut to: Command) -> Result<()> {
         drop(command);
         let stderr = child.inner.stderr.take();
         let (status, said) = tokio::join!(child.wait(), tail(stderr));
-        let complaint: Vec<_> =
-            said.lines().skip_while(|it| !it.contains("error")).take(2).collect();
-        ensure!(status?.success(), "{}", complaint.join(" "));
+        // Only the first line: the next quotes the statement, which may hold a password.
+        let complaint = said.lines().find(|it| it.contains("error")).unwrap_or_default();
+        ensure!(status?.success(), "{complaint}");
         Ok(())
     };
     // When one fails so does the other, and it is the first that knows why.

@@ -7,27 +7,32 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::Signal;
-use pgkeel_election::Lsn;
+use pgkeel_election::Position;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::time::sleep;
 
 use super::Importer;
+use crate::control::Control;
 use crate::postmaster::{self, Postmaster, StartAs};
 use crate::process::{Child, goes_idle};
 use crate::recovery::{PORT, configure, stop};
 use crate::session::{Session, lsn};
+use crate::wal;
 
 /// Where the source stands.
 #[derive(Clone, Copy, Debug)]
 pub struct Head {
     pub system_id: u64,
-    pub flushed: Lsn,
+    pub flushed: Position,
+    /// Then it may itself lack commits.
+    pub is_standby: bool,
 }
 
 /// Where the copy stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replayed {
-    pub end: Lsn,
+    pub system_id: u64,
+    pub end: Position,
     /// It changes with each transaction that has ended.
     pub last_commit: Option<String>,
     /// Some transaction has written, and has not ended.
@@ -41,13 +46,12 @@ pub struct Follower<'a> {
 
 impl Importer<'_> {
     pub async fn head(&self) -> Result<Head> {
-        let [system_id, _, flushed, ..] = &self.ask(None, "IDENTIFY_SYSTEM").await?[..] else {
+        let is_standby = self.ask(None, "SHOW in_hot_standby").await? != ["off"];
+        let [system_id, timeline, lsn, ..] = &self.ask(None, "IDENTIFY_SYSTEM").await?[..] else {
             bail!("the source does not identify itself");
         };
-        Ok(Head {
-            system_id: system_id.parse()?,
-            flushed: flushed.parse().map_err(|why| anyhow!("{why}"))?,
-        })
+        let (timeline, lsn) = (timeline.parse()?, lsn.parse().map_err(|why| anyhow!("{why}"))?);
+        Ok(Head { system_id: system_id.parse()?, flushed: Position { timeline, lsn }, is_standby })
     }
 
     pub async fn copy_files(&self, into: &Path, slot: Option<&str>, tell: fn(u8)) -> Result<()> {
@@ -125,11 +129,12 @@ impl Follower<'_> {
 
     pub async fn replayed(&self) -> Result<Replayed> {
         let sql = "SELECT pg_last_wal_replay_lsn(), pg_last_xact_replay_timestamp()::text, \
-            EXISTS (SELECT FROM pg_locks WHERE mode = 'AccessExclusiveLock') \
-            OR pg_snapshot_xmin(pg_current_snapshot()) <> pg_snapshot_xmax(pg_current_snapshot())";
-        let row = self.session().await?.row(sql).await?;
+            age(pg_snapshot_xmin(pg_current_snapshot())::xid) > 0";
+        let (row, data) = (self.session().await?.row(sql).await?, &self.importer.data);
+        let lsn = lsn(&row, 0)?;
         Ok(Replayed {
-            end: lsn(&row, 0)?,
+            system_id: Control::read(data)?.system_id,
+            end: Position { lsn, ..wal::end(data, Some(lsn))? },
             last_commit: row.try_get(1)?,
             has_open_writes: row.try_get(2)?,
         })

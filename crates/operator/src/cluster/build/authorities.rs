@@ -35,7 +35,7 @@ pub fn read_authorities(
 pub(super) fn authorities(
     seen: &Seen,
     bundle: Option<&Bundle>,
-    host: &str,
+    hosts: &[String],
     now: Timestamp,
 ) -> Result<(Authorities, Option<Problem>), Problem> {
     let spec = seen.cluster.spec.certificates.clone().unwrap_or_default();
@@ -43,7 +43,7 @@ pub(super) fn authorities(
     let kept = secret.and_then(|it| read_authorities(seen.name(), it)).transpose();
     let kept = kept.map_err(|cause| no_certificate(cause.into()))?;
     let in_use = kept.as_ref().and_then(|it| it.asked().given.as_ref());
-    let given = spec.authority_secret_name.map(|name| given(seen, &name, in_use, host, now));
+    let given = spec.authority_secret_name.map(|name| given(seen, &name, in_use, hosts, now));
     let (given, problem) = match given.transpose() {
         Ok(given) => (given, None),
         Err(problem) if kept.is_some() => (in_use.cloned(), Some(problem)),
@@ -77,13 +77,13 @@ fn given(
     seen: &Seen,
     secret: &str,
     in_use: Option<&GivenAuthority>,
-    host: &str,
+    hosts: &[String],
     now: Timestamp,
 ) -> Result<GivenAuthority, Problem> {
     let root = read(seen, secret, "ca.crt").filter(|it| !it.trim().is_empty());
     let given = GivenAuthority { identity: identity(seen, secret)?, root };
-    if in_use != Some(&given) {
-        given.check(host, now).map_err(|cause| unusable(secret, format!("{cause:#}")))?;
+    if in_use != Some(&given) || given.has_expired(now) {
+        given.check(hosts, now).map_err(|cause| unusable(secret, format!("{cause:#}")))?;
     }
     Ok(given)
 }

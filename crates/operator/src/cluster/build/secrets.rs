@@ -39,8 +39,10 @@ pub(super) fn secrets(
 ) -> Result<Secrets, Problem> {
     let (name, spec) = (seen.name(), &seen.cluster.spec);
     let (addresses, current) = (addresses(&seen.cluster), current_bundle(seen));
-    let any_host = addresses.values().next().map_or("", |it| &it.host);
-    let (authority, mut problem) = authorities(seen, current.as_ref(), any_host, now)?;
+    let services = [names::read_write, names::read_only, names::gateway].map(|it| it(name));
+    let mut hosts = service_hosts(seen, operator, &services);
+    hosts.extend(addresses.values().map(|it| it.host.clone()));
+    let (authority, mut problem) = authorities(seen, current.as_ref(), &hosts, now)?;
     let trusted = authority.trusted();
     let current_certificates = current.as_ref().map(|bundle| &bundle.certificates);
     let certificates = Certificates::keep_or_issue(
