@@ -40,7 +40,7 @@ pub(crate) fn replicator(major: u32) -> String {
 }
 
 pub(crate) fn create_if_missing(role: &str) -> String {
-    format!("DO 'BEGIN CREATE ROLE {role}; EXCEPTION WHEN duplicate_object THEN END'")
+    format!("DO $$BEGIN IF to_regrole('{role}') IS NULL THEN CREATE ROLE {role}; END IF; END$$")
 }
 
 /// Runs statements in single-user mode, which needs no login. With no `run_dir`, on the data's own
@@ -53,7 +53,14 @@ pub(crate) async fn run_alone(
     sql: &str,
 ) -> Result<()> {
     let mut single = runner.command("postgres");
-    single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off"]);
+    single.args([
+        "--single",
+        "-c",
+        "exit_on_error=on",
+        "-c",
+        "huge_pages=off",
+        "--log_checkpoints=off",
+    ]);
     single.args(run_dir.map(|it| format!("--config_file={}", it.join(CONFIG_FILE).display())));
     run(single.arg("-D").arg(data).arg(database), sql).await.map(drop)
 }
