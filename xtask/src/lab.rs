@@ -119,7 +119,9 @@ impl Lab {
         let prefix = programs.parent().context("Postgres 18 has no folder")?;
         fs::remove_dir_all(&dir).ok();
         fs::create_dir_all(dir.join("usr/lib/postgresql"))?;
-        run(command("cp", "--archive --parents").arg(prefix).arg(&dir))?;
+        let copy = dir.join(prefix.strip_prefix("/")?);
+        fs::create_dir_all(&copy)?;
+        run(command("cp", "--archive --no-target-directory").arg(prefix).arg(copy))?;
         if !dir.join("usr/lib/postgresql/18").exists() {
             std::os::unix::fs::symlink(prefix, dir.join("usr/lib/postgresql/18"))?;
         }
