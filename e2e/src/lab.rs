@@ -300,6 +300,37 @@ impl Namespace {
             .collect())
     }
 
+    /// Has the operator go over the cluster `count` times, as counted by the API server.
+    pub fn reconcile(&self, count: usize) -> Result<()> {
+        let passes = || {
+            anyhow::Ok(
+                self.requests()?
+                    .iter()
+                    .filter(|it| {
+                        it["verb"] == "get" && it["objectRef"]["resource"] == "statefulsets"
+                    })
+                    .count(),
+            )
+        };
+        for _ in 0..count {
+            let before = passes()?;
+            self.run(&format!("annotate keel shop --overwrite test/poke={before}"))?;
+            eventually("a reconcile", || require(passes()? > before))?;
+        }
+        Ok(())
+    }
+
+    /// The pods that the operator has deleted, in order, by the API server's own account.
+    pub fn deleted_pods(&self) -> Result<Vec<String>> {
+        let deletions = self
+            .requests()?
+            .into_iter()
+            .filter(|it| it["verb"] == "delete" && it["responseStatus"]["code"] == 200);
+        Ok(deletions
+            .map(|it| it["objectRef"]["name"].as_str().unwrap_or_default().to_owned())
+            .collect())
+    }
+
     fn last_words(&self) -> String {
         let run = |words: &str| self.run(words).unwrap_or_default();
         [

@@ -2,6 +2,7 @@
 
 mod drivers;
 mod lab;
+mod manual;
 mod monitoring;
 mod release;
 mod shell;
@@ -19,6 +20,7 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   demo                    write through a switchover and a killed primary, on this machine
+  demo --kubernetes       the five failures of examples/, on the lab; a folder's name picks one
   test                    every check, and every test but those of `soak`
   test local [FILTER]     only the tests of `dev up`; PGKEEL_POSTGRES=14 picks a version
   test lab [FILTER]       only the tests on Kubernetes
@@ -34,6 +36,7 @@ usage: cargo xtask COMMAND
   bench proxy             measure the proxy beside PgBouncer; PGKEEL_PART=rate picks a part
   bench status            measure `pgkeel status`
   driver-suite            run drivers' own tests directly and through the proxy
+  reference               write docs/reference.md from the types
   simulate FIRST COUNT    run the simulator; a single seed is traced
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
 
@@ -60,6 +63,8 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let done = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo(),
+        ["demo", "--kubernetes", only @ ..] => manual::demo(only),
+        ["reference"] => manual::reference(),
         ["test"] => test(),
         ["test", "local", filter @ ..] => test_local(filter),
         ["test", "lab", filter @ ..] => test_lab(filter),

@@ -5,6 +5,13 @@ use nix::sys::signal::Signal::SIGKILL;
 use pgkeel_e2e::{Dev, Ledger, output, signal};
 
 fn main() -> Result<()> {
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [] => on_this_machine(),
+        [_kubernetes, only @ ..] => pgkeel_e2e::failures::show(only),
+    }
+}
+
+fn on_this_machine() -> Result<()> {
     println!("Starting three instances and a proxy, as `pgkeel dev up` does.");
     let dev = Dev::up("")?;
     println!("Four clients insert through the proxy, and note each commit that is acknowledged.\n");

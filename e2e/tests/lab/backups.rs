@@ -256,8 +256,6 @@ fn the_api_server_refuses_what_could_not_work() -> Result<()> {
     ] {
         is_refused(&ns, &shop(changes), &parts)?;
     }
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/backups.yaml");
-    output(ns.kubectl("apply --dry-run=server -f")?.arg(example))?;
     ask(&ns, "early", "main")?;
     eventually("a word on it", || {
         mentions(&ns.run("get keelbackup -o wide")?, &["Pending", "does not exist"])

@@ -10,7 +10,7 @@ use serde_json::json;
 
 const NEWER: &str = "kubelab.invalid/pgkeel:2";
 
-fn install_chart(image: &str, flags: &str) -> Result<Command> {
+pub fn install_chart(image: &str, flags: &str) -> Result<Command> {
     let mut helm = helm(&format!("upgrade --install pgkeel {flags}"))?;
     helm.arg(given("PGKEEL_CHART")?).arg(format!("--set=image={image},cloudSql=true"));
     Ok(helm)

@@ -9,11 +9,13 @@ mod convert;
 mod failover;
 mod imports;
 mod install;
+mod manual;
 mod meshes;
 mod outages;
 mod owners;
 mod production;
 mod restores;
+mod runbooks;
 mod seeing;
 mod sessions;
 mod sidecars;
@@ -53,17 +55,6 @@ fn await_failover(ns: &Namespace, before: &Status) -> Result<Status> {
         );
         Ok(status)
     })
-}
-
-/// The pods that the operator has deleted, in order, by the API server's own account.
-fn deleted_pods(ns: &Namespace) -> Result<Vec<String>> {
-    let deletions = ns
-        .requests()?
-        .into_iter()
-        .filter(|it| it["verb"] == "delete" && it["responseStatus"]["code"] == 200);
-    Ok(deletions
-        .map(|it| it["objectRef"]["name"].as_str().unwrap_or_default().to_owned())
-        .collect())
 }
 
 /// A setting's value on each instance.

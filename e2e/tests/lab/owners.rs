@@ -1,12 +1,13 @@
 //! Workloads of other kinds. Their CRDs have the real names and fields; the controllers are stand-ins.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use pgkeel_e2e::apps::{
     CLOUD_SQL_PROXY, IDLE, access, auth_proxy, bare_pod, container, deployment, items, names,
-    object, replicas, template, text, with,
+    object, replicas, template, with,
 };
 use pgkeel_e2e::lab::{Namespace, shop};
-use pgkeel_e2e::{eventually, output, output_given, require};
+use pgkeel_e2e::owners::{create, define, define_rollouts, play_argo};
+use pgkeel_e2e::{eventually, require};
 use serde_json::{Value, json};
 
 use crate::is_refused;
@@ -20,70 +21,14 @@ fn with_idle_cluster(name: &str) -> Result<Namespace> {
     Ok(ns)
 }
 
-fn define(ns: &Namespace, api_version: &str, kind: &str, spec: Value) -> Result<()> {
-    let (group, version) = api_version.split_once('/').unwrap_or_default();
-    let plural = format!("{}s", kind.to_lowercase());
-    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let schema =
-        json!({"type": "object", "properties": {"spec": with(open.clone(), spec), "status": open}});
-    ns.apply(&object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"), json!({
-        "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}}],
-    })))
-}
-
-/// Creates `child` under the control of `owner`, and returns it.
-fn create(ns: &Namespace, mut child: Value, owner: Option<&Value>, flags: &str) -> Result<Value> {
-    let reference = |it: &Value| json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": it["metadata"]["name"], "uid": it["metadata"]["uid"], "controller": true});
-    child["metadata"]["ownerReferences"] = owner.map(reference).into_iter().collect();
-    let created = eventually("its kind to be served", || {
-        output_given(&mut ns.kubectl(&format!("create -o json -f - {flags}"))?, &child.to_string())
-    })?;
-    Ok(serde_json::from_str(&created)?)
-}
-
 fn replica_set(name: &str) -> Value {
     object("apps/v1", "ReplicaSet", name, replicas(name, 2, template(name, IDLE)))
-}
-
-/// What Argo's controller does about `restartAt`: one older pod at a time, and then it says so.
-fn play_argo(ns: &Namespace, name: &str) -> Result<()> {
-    eventually("the Rollout's restart", || {
-        let at = ns.get(&format!("rollout {name}"))?["spec"]["restartAt"].take();
-        ensure!(at.is_string(), "it has not been asked");
-        ns.await_pods(name, 2)?;
-        if let Some(old) = ns
-            .pods_of(name)?
-            .iter()
-            .find(|it| text(&it["metadata"]["creationTimestamp"]) < text(&at))
-        {
-            ns.run(&format!("delete pod {} --wait=false", text(&old["metadata"]["name"])))?;
-            anyhow::bail!("older pods are left");
-        }
-        let status = json!({"status": {"restartedAt": at}}).to_string();
-        output(
-            ns.kubectl(&format!("patch rollout {name} --subresource=status --type=merge -p"))?
-                .arg(status),
-        )
-        .map(drop)
-    })
 }
 
 #[test]
 fn a_rollout_is_restarted_by_its_own_means_under_its_name_or_its_deployments() -> Result<()> {
     let ns = with_idle_cluster("argo")?;
-    let strings = |fields: &[&str]| {
-        fields.iter().map(|it| (*it, json!({"type": "string"}))).collect::<Value>()
-    };
-    define(
-        &ns,
-        "argoproj.io/v1alpha1",
-        "Rollout",
-        json!({"properties": {
-            "restartAt": {"type": "string", "format": "date-time"},
-            "workloadRef": {"type": "object", "properties": strings(&["apiVersion", "kind", "name", "scaleDown"])},
-        }}),
-    )?;
+    define_rollouts(&ns)?;
     ns.apply(&deployment("lender", 0, template("lender", IDLE)))?;
     let lender = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "lender"});
     for (name, spec) in [

@@ -8,30 +8,12 @@ use pgkeel_neighbours::control::Order;
 use pgkeel_neighbours::inject::Neighbour::{Daemon, Mirror, Resources};
 use serde_json::{Value, json};
 
-use crate::{deleted_pods, replaced_since, setting, survives};
+use crate::{replaced_since, setting, survives};
 
 fn writes(ns: &Namespace) -> Result<Vec<Value>> {
     let mut requests = ns.requests()?;
     requests.retain(|it| !["get", "list", "watch"].iter().any(|verb| it["verb"] == *verb));
     Ok(requests)
-}
-
-/// Has the operator go over the cluster `count` times, as counted by the API server.
-fn reconcile(ns: &Namespace, count: usize) -> Result<()> {
-    let passes = || {
-        anyhow::Ok(
-            ns.requests()?
-                .iter()
-                .filter(|it| it["verb"] == "get" && it["objectRef"]["resource"] == "statefulsets")
-                .count(),
-        )
-    };
-    for _ in 0..count {
-        let before = passes()?;
-        ns.run(&format!("annotate keel shop --overwrite test/poke={before}"))?;
-        eventually("a reconcile", || require(passes()? > before))?;
-    }
-    Ok(())
 }
 
 /// Replaces the operator's pod with one from `image`, until the test ends.
@@ -63,18 +45,18 @@ fn alone_rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> R
     );
     mentions(&ns.run("get statefulset shop -o yaml")?, &["REWRITTEN"])?;
 
-    reconcile(&ns, 2)?;
+    ns.reconcile(2)?;
     let (pods, written) = (ns.pod_uids()?, writes(&ns)?.len());
-    reconcile(&ns, 10)?;
+    ns.reconcile(10)?;
     ns.stop_operator()?;
     ns.start_operator()?;
-    reconcile(&ns, 10)?;
+    ns.reconcile(10)?;
     assert_eq!(writes(&ns)?[written..], [] as [Value; 0]);
     assert_eq!(ns.pod_uids()?, pods);
 
     let after =
         survives(&mut ns, |ns, _, _| ns.deploy(&shop(json!({"image": NEWER_POSTGRES}))).map(drop))?;
-    assert_eq!(deleted_pods(&ns)?, ["shop-2", "shop-1", "shop-0"]);
+    assert_eq!(ns.deleted_pods()?, ["shop-2", "shop-1", "shop-0"]);
     assert_eq!(after.epoch(), first.epoch() + 1);
 
     let pods = ns.pod_uids()?;
@@ -84,7 +66,7 @@ fn alone_rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> R
             ns.get("keel shop")?["status"]["olderAgents"] == json!(["shop-0", "shop-1", "shop-2"]),
         )
     })?;
-    reconcile(&ns, 3)?;
+    ns.reconcile(3)?;
     ns.await_ready()?;
     assert_eq!(ns.pod_uids()?, pods);
 
@@ -92,7 +74,7 @@ fn alone_rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> R
     let waiting =
         ns.await_condition("Ready", "False", &["RestartPending", "Lazy", "pgkeel restart"])?;
     assert_eq!(waiting["status"]["pendingRestart"], json!(["shop-0", "shop-1", "shop-2"]));
-    reconcile(&ns, 3)?;
+    ns.reconcile(3)?;
     assert_eq!(ns.pod_uids()?, pods);
     mentions(
         &output(&mut ns.pgkeel("status")?)?,
@@ -100,7 +82,7 @@ fn alone_rewriting_neighbours_cause_no_restart_and_a_new_image_rolls_once() -> R
     )?;
 
     survives_restart(&mut ns)?;
-    assert_eq!((replaced_since(&ns, &pods)?, deleted_pods(&ns)?.len()), (3, 6));
+    assert_eq!((replaced_since(&ns, &pods)?, ns.deleted_pods()?.len()), (3, 6));
     assert!(ns.get("keel shop")?["status"]["olderAgents"].is_null());
     Ok(())
 }
@@ -192,7 +174,7 @@ fn a_bad_image_stops_at_the_first_standby_and_windows_hold_a_good_one() -> Resul
     let pods = ns.pod_uids()?;
     ns.apply(&opening_in(120))?;
     ns.await_condition("Ready", "False", &["RestartPending", "the next window opens at"])?;
-    reconcile(&ns, 3)?;
+    ns.reconcile(3)?;
     assert_eq!(ns.pod_uids()?, pods);
     ns.deploy(&opening_in(-5))?;
     assert_eq!(replaced_since(&ns, &pods)?, 3);

@@ -1,0 +1,10 @@
+# Nothing here mentions the mirror.
+apiVersion: pgkeel.io/v1
+kind: PostgresCluster
+metadata:
+  name: shop
+spec:
+  instances: 3
+  image: postgres:17
+  storage:
+    size: 1Gi

@@ -1,0 +1,9 @@
+apiVersion: pgkeel.io/v1
+kind: PostgresCluster
+metadata:
+  name: shop
+spec:
+  instances: 1
+  image: postgres:17
+  storage:
+    size: 1Gi

@@ -1,0 +1,6 @@
+apiVersion: pgkeel.io/v1
+kind: PostgresBackup
+metadata:
+  name: first
+spec:
+  cluster: {name: shop}
