@@ -1081,14 +1081,14 @@ spec:
                   limits:
                     additionalProperties:
                       pattern: ^[0-9]+([.][0-9]+)?([KMGTP]i|[mkMGTP])?$
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                     description: As in a container.
                     maxProperties: 16
                     type: object
                   requests:
                     additionalProperties:
                       pattern: ^[0-9]+([.][0-9]+)?([KMGTP]i|[mkMGTP])?$
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                     description: "As in a container, such as {cpu: 500m, memory: 2Gi}."
                     maxProperties: 16
                     type: object

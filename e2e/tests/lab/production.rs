@@ -49,7 +49,7 @@ fn a_production_spec_is_kept_through_growth_hibernation_and_a_lost_wal_volume() 
         let spec = json!({
             "instances": 2, "durability": "Required",
             "storage": {"size": "1Gi", "storageClassName": class, "wal": {"size": "1Gi"}},
-            "resources": {"requests": {"cpu": "10m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
+            "resources": {"requests": {"cpu": 0.01, "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
             "parameters": {"random_page_cost": 1.5, "jit": false, "max_connections": 40},
             "roles": [
                 {"name": ROLE, "secretName": "odd", "createDatabase": true, "connectionLimit": 9, "memberOf": groups},

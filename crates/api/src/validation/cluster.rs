@@ -303,7 +303,8 @@ pub(crate) fn quantities(_: &mut schemars::SchemaGenerator) -> schemars::Schema 
     schemars::json_schema!({
         "type": "object", "maxProperties": 16,
         "additionalProperties": {
-            "x-kubernetes-int-or-string": true,
+            // Also a number such as 0.5, which int-or-string would refuse.
+            "x-kubernetes-preserve-unknown-fields": true,
             "pattern": "^[0-9]+([.][0-9]+)?([KMGTP]i|[mkMGTP])?$",
         },
     })
