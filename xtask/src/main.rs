@@ -53,6 +53,7 @@ const BENCHES: [(&str, &[&str]); 5] = [
 const LAB_THREADS: u8 = 4;
 /// These need a cluster's worth of processes each, and keep them busy.
 const LOCAL_THREADS: u8 = 2;
+const SUITES: &str = "--test local --test lab";
 const ON_THE_LAB: &str = "every test on Kubernetes";
 /// In the name of each long test, or of its module.
 const SOAK: &str = "soak";
@@ -120,11 +121,13 @@ fn test() -> Result<()> {
     both(|| lab.run(&alone), || test_local(&[])).map(drop)
 }
 
+/// `--all-targets` and `--tests` leave out the two suites, even where they are named.
 fn build_all() -> Result<()> {
-    run(&mut cargo(
-        "clippy --workspace --all-targets --test local --test lab --locked -- -D warnings",
-    ))?;
-    run(&mut cargo("test --workspace --locked --no-run --tests --test local --test lab"))?;
+    for targets in ["--all-targets", SUITES] {
+        run(&mut cargo(&format!("clippy --workspace {targets} --locked -- -D warnings")))?;
+    }
+    run(&mut cargo("test --workspace --locked --no-run"))?;
+    run(&mut cargo(&format!("test --workspace --locked --no-run {SUITES}")))?;
     dist().map(drop)
 }
 
