@@ -259,7 +259,8 @@ fn what_is_wrong_with_an_access_is_named() -> Result<()> {
         ns.apply(&access("web", changes))?;
         ns.await_condition_of("access web", "Ready", "False", parts).map(drop)
     };
-    is_reported(json!({}), &["UnknownCluster", "shop"])?;
+    // Wrong in two ways, or it would be right for a moment when the cluster comes.
+    is_reported(json!({"role": "nobody"}), &["UnknownCluster", "shop"])?;
     // It never runs, and need not: an access asks only for its spec and its CA.
     ns.apply(&shop(
         json!({"instances": 1, "podTemplate": {"spec": {"nodeSelector": {"no": "where"}}}}),
