@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pgkeel_bundle::Repository;
 use pgkeel_link::Secret;
-use pgkeel_postgres::process::{Child, clean_command, tail};
+use pgkeel_postgres::process::{Child, clean_command, kill_group, tail};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -24,6 +24,7 @@ const SECRETS: &str = "secrets";
 const PATIENCE: Duration = Duration::from_secs(15);
 /// For a command that moves at most one WAL segment.
 const SHORT_LIMIT: Duration = Duration::from_secs(120);
+const ABORT_LIMIT: Duration = Duration::from_secs(10);
 
 /// How a volume repository, and any instance, is reached.
 #[derive(Clone, Copy)]
@@ -209,11 +210,18 @@ async fn run(
     mut each_line: impl FnMut(&str),
 ) -> Result<(), Failure> {
     let mut child = spawn(command)?;
-    let (stdout, stderr) = (child.inner.stdout.take(), child.inner.stderr.take());
+    let (pid, stdout, stderr) = (child.pid, child.inner.stdout.take(), child.inner.stderr.take());
     let read = async {
         let mut lines = BufReader::new(stdout?).split(b'\n');
         while let Some(line) = lines.next_segment().await.ok()? {
-            each_line(&String::from_utf8_lossy(&line));
+            let line = String::from_utf8_lossy(&line);
+            each_line(&line);
+            if line.contains("command end: aborted") {
+                // It has failed, and would wait many minutes more for its workers' own retries.
+                if timeout(ABORT_LIMIT, lines.next_segment()).await.is_err() {
+                    kill_group(pid);
+                }
+            }
         }
         Some(())
     };

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -190,6 +190,11 @@ impl Drop for Child {
     fn drop(&mut self) {
         awaited().remove(&self.pid);
     }
+}
+
+/// Kills a child of [`clean_command`]'s, and all that it started.
+pub fn kill_group(child: Pid) {
+    killpg(child, Signal::SIGKILL).ok();
 }
 
 /// Runs a program to its end and returns what it printed. Dropping the future kills it.
