@@ -125,8 +125,8 @@ fn an_outage_of_the_repository_loses_nothing_even_with_the_primary_and_its_volum
     let (ns, mut s3) = (Namespace::shared("outages")?, S3::new()?);
     s3.share_with(&ns)?;
     let backups = json!({"repositories": [s3.repository("main", json!({}))]});
-    let before = ns.deploy(&shop(json!({"backups": backups})))?;
-    let (database, primary) = (ns.read_write()?, before.text("primary"));
+    ns.deploy(&shop(json!({"backups": backups})))?;
+    let database = ns.read_write()?;
     note(&database, "before")?;
     output(&mut ns.pgkeel("backup")?)?;
 
@@ -136,20 +136,24 @@ fn an_outage_of_the_repository_loses_nothing_even_with_the_primary_and_its_volum
     for what in ["one", "two", "three", "four"] {
         moments.push(note(&database, what)?);
         // Without being held, the WAL would now be recycled.
-        ns.exec(primary, "psql -Xqc 'SELECT pg_switch_wal()' -c CHECKPOINT")?;
-        ["shop-1", "shop-2"]
-            .iter()
-            .try_for_each(|standby| ns.exec(standby, "psql -Xqc CHECKPOINT").map(drop))?;
+        eventually("the primary to end its segment", || {
+            ns.exec(ns.status()?.text("primary"), "psql -Xqc 'SELECT pg_switch_wal()'")
+        })?;
+        ns.pod_uids()?.keys().try_for_each(|pod| ns.exec(pod, "psql -Xqc CHECKPOINT").map(drop))?;
     }
     ns.await_condition("BackupsHealthy", "False", &["ArchivingFailing"])?;
     eventually("the backlog", || {
-        require(
-            ns.get("keel shop")?["status"]["backups"]["repositories"][0]["backlogBytes"].as_u64()
-                >= Some(4 << 24),
-        )
+        let status = ns.get("keel shop")?["status"].take();
+        ensure!(
+            status["backups"]["repositories"][0]["backlogBytes"].as_u64() >= Some(4 << 24),
+            "{status}"
+        );
+        Ok(())
     })?;
     ends(&ns, "doomed", "Failed", &["unable to connect"])?;
 
+    let before = ns.await_ready()?;
+    let primary = before.text("primary");
     ns.exec(primary, "kill -STOP $(head -1 /var/lib/pgkeel/data/pgdata/postmaster.pid)")?;
     ns.run(&format!("delete pvc/data-{primary} pod/{primary} --wait=false --grace-period=1"))?;
     await_failover(&ns, &before)?;
