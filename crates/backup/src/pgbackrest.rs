@@ -245,3 +245,18 @@ fn percent(line: &str) -> Option<u8> {
     let (before, _) = line.split_once(" DETAIL: ")?.1.rsplit_once("%)")?;
     before.rsplit(' ').next()?.split('.').next()?.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn one_that_has_given_up_is_not_waited_for() {
+        let stand_in = "echo 'ERROR: [101]: no storage' >&2; \
+            echo 'INFO: backup command end: aborted with exception [101]'; sleep 600 & wait";
+        let mut command = clean_command("sh");
+        command.args(["-c", stand_in]).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let ended = timeout(SHORT_LIMIT, run(&mut command, &[], |_| ())).await.unwrap();
+        assert!(ended.unwrap_err().message.contains("no storage"));
+    }
+}
