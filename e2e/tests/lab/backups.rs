@@ -62,10 +62,13 @@ pub fn finish_among(sets: &[&[Neighbour]]) -> Result<()> {
             .and_then(|_| ends(&ns, &good, "Completed", &[]));
         mentions(text(&both.context(format!("among {set:?}"))?["log"]), &["took the backup"])?;
         // A known sidecar quits, so the Job ends by itself. An unknown one goes with its pod.
-        let pods = ns.run(&format!(
-            "get pods -l pgkeel.io/backup={good} -o jsonpath={{.items[*].status.phase}}"
-        ))?;
-        ensure!(pods.is_empty() || (pods == "Succeeded" && !set.contains(&Daemon)), "{pods}");
+        eventually("the pod to succeed or go", || {
+            let pods = ns.run(&format!(
+                "get pods -l pgkeel.io/backup={good} -o jsonpath={{.items[*].status.phase}}"
+            ))?;
+            ensure!(pods.is_empty() || (pods == "Succeeded" && !set.contains(&Daemon)), "{pods}");
+            Ok(())
+        })?;
 
         ns.apply(&restored(&good, json!({"from": {"cluster": "shop"}}), json!({})))?;
         let from = json!({"from": {"cluster": "shop", "repositoryName": "bad"}});
