@@ -1,35 +1,35 @@
-//! The `pgkeel` binary: every role and every command.
+//! The `pgkeel` binary: every role and every command. Each line uses only those below it.
+//!
+//! ```text
+//! main, cli                    which one runs
+//! commands, roles              what people run, and what pods run
+//! cluster, manifests           reading a cluster, or files
+//! arguments, output, terminal, near
+//! ```
 
-mod agent;
-mod backup;
+mod arguments;
 mod cli;
 mod cluster;
-mod completions;
-mod convert;
-mod dev;
-mod doctor;
-mod failover;
-mod gateway;
-mod inject;
-mod install;
-mod logs;
+mod commands;
 mod manifests;
-mod monitoring;
 mod near;
-mod promote;
-mod psql;
-mod restart;
-mod sidecar;
-mod status;
+mod output;
+mod roles;
 mod terminal;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use tokio::runtime::Builder;
 
 use cli::{Cli, Command, DevCommand};
+use commands::{
+    backup, completions, convert, dev, doctor, failover, inject, install, logs, monitoring,
+    promote, psql, restart, status,
+};
+use output::{in_one_line, note};
+use roles::{agent, dev_proxy, gateway, repository, sidecar};
 
 fn main() -> ExitCode {
     let cli = Cli::read();
@@ -54,103 +54,56 @@ fn run(command: Command) -> Result<ExitCode> {
         _ => &mut single,
     };
     let runtime = runtime.enable_all().build()?;
-    let done = runtime.block_on(async {
-        let done = match command {
-            Command::Backup(options) => backup::backup(options).await,
-            Command::Backups(options) => backup::backups(options).await,
-            Command::Restore(options) => backup::restore(options).await,
-            Command::Promote(options) => promote::promote(options).await,
-            Command::Job => pgkeel_backup::job::run().await,
-            Command::Repository { bundle, scratch } => {
-                agent::serve_repository(bundle, scratch).await
-            }
-            Command::Tunnel { bundle, arguments } => {
-                pgkeel_backup::tunnel::call(&bundle, &arguments).await
-            }
-            // Postgres tells their exit codes apart.
-            Command::AwaitArchived { run, file } => {
-                return Ok(pgkeel_agent::await_archived(&run, &file).await);
-            }
-            Command::FetchWal { config, newest, name, into } => {
-                return Ok(pgkeel_backup::job::fetch_wal(&config, &newest, &name, &into).await);
-            }
-            Command::Dev(DevCommand::Up(options)) => dev::up(options).await,
-            Command::Dev(DevCommand::Proxy(options)) => dev::proxy(options).await,
-            Command::Status(options) => status::status(options).await,
-            Command::Psql(options) => psql::psql(options).await,
-            Command::Logs(options) => logs::logs(options).await,
-            Command::Doctor(options) => return doctor::doctor(options).await,
-            Command::Monitoring(options) => monitoring::print(options),
-            Command::Switchover(options) => failover::switchover(options).await,
-            Command::Failover(options) => failover::force(options).await,
-            Command::Restart(options) => restart::restart(options).await,
-            Command::Install(options) => install::install(options),
-            Command::Uninstall => install::uninstall(),
-            Command::Chart(options) => install::chart(options),
-            Command::Completions(options) => completions::run(options),
-            Command::Convert(options) => convert::run(options),
-            Command::Inject(options) => inject::run(options),
-            Command::Operator(options) => {
-                pgkeel_operator::run(kube::Client::try_default().await?, options.into()).await
-            }
-            Command::Proxy(options) => sidecar::proxy(options).await,
-            Command::Gateway(options) => gateway::run(options).await,
-            Command::Await(options) => sidecar::await_port(options).await,
-            Command::Steward(options) => sidecar::steward(options).await,
-            Command::Agent(options) => agent::run(options).await,
-            Command::CopyAgent { into } => agent::copy_into(&into),
-        };
-        done.map(|()| ExitCode::SUCCESS)
-    });
+    let done = runtime.block_on(dispatch(command));
     // A thread may be stuck on a stalled volume.
     runtime.shutdown_background();
     done
 }
 
-fn say_yaml(manifests: &[serde_json::Value]) -> Result<()> {
-    for manifest in manifests {
-        say(format_args!(
-            "---\n{}",
-            serde_saphyr::to_string(manifest)?.strip_suffix('\n').unwrap_or_default()
-        ));
-    }
-    Ok(())
-}
+async fn dispatch(command: Command) -> Result<ExitCode> {
+    let done = match command {
+        Command::Dev(DevCommand::Up(options)) => dev::run(options).await,
+        Command::Status(options) => status::run(options).await,
+        Command::Psql(options) => psql::run(options).await,
+        Command::Logs(options) => logs::run(options).await,
+        Command::Doctor(options) => return doctor::run(options).await,
+        Command::Monitoring(options) => monitoring::run(options),
+        Command::Switchover(options) => failover::switchover(options).await,
+        Command::Failover(options) => failover::force(options).await,
+        Command::Restart(options) => restart::run(options).await,
+        Command::Backup(options) => backup::take::run(options).await,
+        Command::Backups(options) => backup::list::run(options).await,
+        Command::Restore(options) => backup::restore::run(options).await,
+        Command::Promote(options) => promote::run(options).await,
+        Command::Install(options) => install::install(options),
+        Command::Uninstall => install::uninstall(),
+        Command::Chart(options) => install::chart(options),
+        Command::Completions(options) => completions::run(options, &Cli::command()),
+        Command::Convert(options) => convert::run(options),
+        Command::Inject(options) => inject::run(options),
 
-/// The chain of causes, without those that the one before has already quoted.
-fn in_one_line(error: &anyhow::Error) -> String {
-    let mut line = String::new();
-    for cause in error.chain() {
-        let boxed = || cause.downcast_ref::<Box<kube::Error>>().map(|it| &**it);
-        // The client's own wording of these is a dump.
-        let (said, is_last) = match cause.downcast_ref::<kube::Error>().or_else(boxed) {
-            Some(kube::Error::Api(refusal)) => (refusal.message.clone(), true),
-            Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
-                (format!("cannot reach the API server: {}", error.root_cause()), true)
-            }
-            _ => (cause.to_string(), false),
-        };
-        let said = said.trim_end().replace('\n', " ");
-        if !line.contains(&said) {
-            line = if line.is_empty() { said } else { format!("{line}: {said}") };
+        Command::Operator(options) => {
+            pgkeel_operator::run(kube::Client::try_default().await?, options.into()).await
         }
-        if is_last {
-            break;
+        Command::Proxy(options) => sidecar::proxy(options).await,
+        Command::Dev(DevCommand::Proxy(options)) => dev_proxy::run(options).await,
+        Command::Gateway(options) => gateway::run(options).await,
+        Command::Await(options) => sidecar::await_port(options).await,
+        Command::Steward(options) => sidecar::steward(options).await,
+        Command::Agent(options) => agent::run(options).await,
+        Command::CopyAgent { into } => agent::copy_into(&into),
+        Command::Job => pgkeel_backup::job::run().await,
+        Command::Repository(options) => repository::run(options).await,
+        Command::Tunnel { bundle, arguments } => {
+            pgkeel_backup::tunnel::call(&bundle, &arguments).await
         }
-    }
-    line
-}
-
-/// Prints a line. A closed pipe is the reader's choice, and no reason to panic.
-fn say(text: impl std::fmt::Display) {
-    writeln!(std::io::stdout(), "{text}").ok();
-}
-
-/// A line for a person, which leaves standard output to programs.
-fn note(text: impl std::fmt::Display) {
-    writeln!(std::io::stderr(), "{text}").ok();
-}
-
-fn warn(text: impl std::fmt::Display) {
-    note(format_args!("pgkeel: warning: {text}"));
+        // Postgres tells their exit codes apart.
+        Command::AwaitArchived { run, file } => {
+            return Ok(pgkeel_agent::await_archived(&run, &file).await);
+        }
+        Command::FetchWal { config, newest, name, into } => {
+            return Ok(pgkeel_backup::job::fetch_wal(&config, &newest, &name, &into).await);
+        }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

@@ -11,8 +11,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use crate::cli::Format;
-use crate::{say, warn};
+use crate::arguments::Format;
+use crate::output::{say, say_yaml, warn};
 
 const MOST_BYTES: usize = 16 << 20;
 const DEEPEST: usize = 64;
@@ -91,7 +91,7 @@ pub fn print(objects: Vec<Value>, format: Format) -> Result<()> {
         Format::Json => {
             say(format_args!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects})))
         }
-        Format::Yaml => crate::say_yaml(&objects)?,
+        Format::Yaml => say_yaml(&objects)?,
     }
     Ok(())
 }

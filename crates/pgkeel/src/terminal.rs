@@ -1,9 +1,9 @@
 //! What only a terminal gets: colour, lines that fit, and signs of life.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::Duration;
 
-use console::{Term, measure_text_width};
+use console::{Alignment, Term, measure_text_width, pad_str};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,11 +71,6 @@ impl Look {
     }
 }
 
-/// Prints a line. False once nobody reads, which ends a command that would go on for ever.
-pub fn is_heard(text: impl std::fmt::Display) -> bool {
-    writeln!(std::io::stdout(), "{text}").is_ok()
-}
-
 /// Shows on a terminal what is being waited for, until it is dropped.
 pub fn spinner(doing: impl Into<String>) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}");
@@ -91,9 +86,10 @@ pub fn table(rows: &[Vec<String>]) -> Vec<String> {
         rows.iter().filter_map(|row| row.get(column)).map(|it| measure_text_width(it)).max()
     };
     let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(column, cell)| {
-            format!("{cell}{}", " ".repeat(width(column).unwrap_or(0) - measure_text_width(cell)))
-        });
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| pad_str(cell, width(column).unwrap_or(0), Alignment::Left, None));
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()

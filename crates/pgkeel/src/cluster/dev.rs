@@ -3,19 +3,10 @@
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use pgkeel_election::{Health, Names, health};
-use serde::Serialize;
 
-use super::{Facts, PROXY, View, ask_agent};
-use crate::dev::{APP, CLUSTER, Folder, HOST, Processes};
-
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Details {
-    pub agent_pid: Option<u32>,
-    pub postgres_pid: Option<u32>,
-    pub url: Option<String>,
-    pub metrics_url: Option<String>,
-}
+use super::ask_agent;
+use super::folder::{APP, CLUSTER, Folder, HOST, PROXY, Processes};
+use super::view::{Facts, ProcessDetails, View};
 
 pub async fn view(folder: &Folder) -> Result<View> {
     let (bundle, running) = (folder.bundle()?, folder.processes());
@@ -58,7 +49,7 @@ pub async fn view(folder: &Folder) -> Result<View> {
     view.proxy_pid = pids.get(PROXY).copied();
     view.proxy_metrics_url = metrics_url(PROXY);
     for instance in &mut view.instances {
-        instance.dev = Some(Details {
+        instance.dev = Some(ProcessDetails {
             agent_pid: pids.get(&instance.name).copied(),
             postgres_pid: folder.postgres_pid(&instance.name),
             metrics_url: metrics_url(&instance.name),

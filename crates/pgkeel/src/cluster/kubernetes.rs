@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::ListParams;
-use kube::{Api, Client, Config, ResourceExt};
+use kube::core::NamespaceResourceScope;
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use pgkeel_agent::primary_selector;
 use pgkeel_api::{PostgresBackup, PostgresCluster, READY, names};
 use pgkeel_backup::agents::{ARCHIVE_PATH, Archive};
@@ -16,12 +17,12 @@ use pgkeel_bundle::instance_names;
 use pgkeel_election::{Document, Names, health};
 use pgkeel_operator::cluster::{Instance, list_instances};
 use pgkeel_store::{LeaseStore, Store};
-use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::api::{self, API_LIMIT};
-use super::{Facts, View, ask_agent};
-use crate::cli::Target;
+use super::ask_agent;
+use super::view::{Facts, PodDetails, View};
+use crate::arguments::Target;
 
 #[derive(Clone)]
 pub struct Remote {
@@ -31,17 +32,6 @@ pub struct Remote {
     pub context: Option<String>,
     pub namespace: String,
     pub name: String,
-}
-
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Details {
-    pub node: Option<String>,
-    /// As the spec asks, and as the pod has it.
-    pub image: String,
-    pub running_image: String,
-    pub pending: Option<String>,
-    pub older_agent: bool,
 }
 
 impl Remote {
@@ -61,7 +51,8 @@ impl Remote {
         Store::Lease(LeaseStore::new(self.client.clone(), &self.namespace, &self.name))
     }
 
-    pub fn pods(&self) -> Api<Pod> {
+    /// The objects of one kind in its namespace.
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
@@ -71,7 +62,7 @@ impl Remote {
     }
 
     pub async fn resource(&self) -> Result<PostgresCluster> {
-        let clusters = Api::<PostgresCluster>::namespaced(self.client.clone(), &self.namespace);
+        let clusters = self.api::<PostgresCluster>();
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
         // Anything else would change the request's path.
         let name = Some(&*self.name)
@@ -85,7 +76,7 @@ impl Remote {
 
     /// Whoever may not list them just sees none.
     async fn backups_under_way(&self) -> BTreeMap<String, pgkeel_api::Run> {
-        let api = Api::<PostgresBackup>::namespaced(self.client.clone(), &self.namespace);
+        let api = self.api::<PostgresBackup>();
         let ours = ListParams::default().fields(&format!("spec.cluster.name={}", self.name));
         let all = self.ask_api(api.list(&ours)).await.into_iter().flatten();
         let runs = all.filter_map(|it| Some((it.name_any(), it.status?.run)));
@@ -168,7 +159,7 @@ impl Remote {
         view.backups_under_way = backups_under_way;
         for instance in &mut view.instances {
             let pod = pods.get(&instance.name);
-            instance.kubernetes = Some(Details {
+            instance.kubernetes = Some(PodDetails {
                 node: pod.and_then(|pod| pod.node.clone()),
                 image: cluster.spec.image.clone(),
                 running_image: pod.map(|pod| pod.image.clone()).unwrap_or_default(),
@@ -197,7 +188,7 @@ impl Remote {
         authority: &str,
     ) -> Option<T> {
         let connect = async {
-            let mut forward = self.pods().portforward(pod, &[names::AGENT_PORT]).await?;
+            let mut forward = self.api::<Pod>().portforward(pod, &[names::AGENT_PORT]).await?;
             forward.take_stream(names::AGENT_PORT).context("the port was not forwarded")
         };
         ask_agent(connect, "localhost", path, pgkeel_link::client_config(authority, None).ok()?)
@@ -206,7 +197,7 @@ impl Remote {
 
     /// Waits a moment for `-rw` to select `primary`.
     pub async fn await_routing(&self, primary: &str) {
-        let services = Api::<Service>::namespaced(self.client.clone(), &self.namespace);
+        let services = self.api::<Service>();
         let wanted = Some(primary_selector(&self.name, primary));
         let routed = async {
             while services

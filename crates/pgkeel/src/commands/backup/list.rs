@@ -1,0 +1,95 @@
+//! `pgkeel backups`: what each repository holds.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pgkeel_api::{Listed, RepositoryStatus};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{open, size};
+use crate::arguments::{Output, Target};
+use crate::output::{say, warn};
+use crate::terminal::table;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    target: Target,
+    #[arg(short, long, default_value = "text")]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Shelf {
+    #[serde(flatten)]
+    status: RepositoryStatus,
+    backups: Vec<Listed>,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let (remote, cluster) = open(options.target, None).await?;
+    let archive = remote.archive(&cluster).await;
+    if archive.is_none() {
+        warn("the primary cannot be asked, so only each repository's last backup is shown");
+    }
+    let shelf = |mut status: RepositoryStatus| {
+        let notes = archive
+            .as_ref()
+            .and_then(|it| Some(&it.repositories.get(&status.name)?.notes))
+            .filter(|it| it.is_open);
+        if let Some((_, last)) = notes.and_then(|it| it.window) {
+            status.restorable_to = Timestamp::from_second(last).ok().map(Into::into);
+        }
+        let all = notes.map(|it| it.backups.iter().map(pgkeel_operator::backup::listed).collect());
+        Shelf {
+            backups: all.unwrap_or_else(|| status.last_backup.iter().cloned().collect()),
+            status,
+        }
+    };
+    let shelves: Vec<_> = cluster
+        .status
+        .and_then(|it| it.backups)
+        .into_iter()
+        .flat_map(|it| it.repositories)
+        .map(shelf)
+        .collect();
+    match options.output {
+        Output::Json => say(format_args!("{:#}", json!({"repositories": shelves}))),
+        Output::Text => say(shelves.iter().map(render).collect::<Vec<_>>().join("\n\n")),
+    }
+    Ok(())
+}
+
+/// One line on a repository.
+fn summary(status: &RepositoryStatus) -> String {
+    let window = match status.restorable_from.as_ref().zip(status.restorable_to.as_ref()) {
+        Some((first, last)) => format!("restores any moment from {} to {}", first.0, last.0),
+        None if status.last_backup.is_some() => "has a gap in its WAL".to_owned(),
+        None => "has no backup yet".to_owned(),
+    };
+    let problem = status
+        .problem
+        .as_ref()
+        .map(|why| format!(" {} of WAL waits. {why}", size(status.backlog_bytes)));
+    format!("{} {window}.{}", status.name, problem.unwrap_or_default())
+}
+
+fn render(Shelf { status, backups }: &Shelf) -> String {
+    let row = |it: &Listed| {
+        vec![
+            it.label.clone(),
+            it.name.clone(),
+            format!("{:?}", it.kind),
+            it.time.0.to_string(),
+            size(it.size_bytes),
+            size(it.stored_bytes),
+        ]
+    };
+    let heading = ["LABEL", "NAME", "TYPE", "ENDED", "SIZE", "STORED"].map(String::from).to_vec();
+    let rows: Vec<_> = (!backups.is_empty())
+        .then_some(heading)
+        .into_iter()
+        .chain(backups.iter().map(row))
+        .collect();
+    [vec![summary(status)], table(&rows)].concat().join("\n")
+}

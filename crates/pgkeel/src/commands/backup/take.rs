@@ -1,0 +1,84 @@
+//! `pgkeel backup`: makes a `PostgresBackup`, and follows it.
+
+use anyhow::{Context, Result};
+use kube::ResourceExt;
+use kube::api::PostParams;
+use pgkeel_api::{BackupSpec, BackupType, LocalCluster, PostgresBackup};
+use serde_json::json;
+
+use super::progress::Progress;
+use super::{open, size};
+use crate::arguments::{Output, Target};
+use crate::output::{note, say, warn};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    target: Target,
+    /// Full, Differential or Incremental
+    #[arg(long = "type", value_name = "TYPE", default_value = "Full", value_parser = parse_backup_type)]
+    kind: BackupType,
+    /// [default: the cluster's first]
+    #[arg(long, value_name = "NAME")]
+    repository: Option<String>,
+    /// The PostgresBackup's name [default: the cluster's, and five letters]
+    #[arg(long)]
+    name: Option<String>,
+    /// Return at once, and not when the backup has ended
+    #[arg(long)]
+    no_wait: bool,
+    #[arg(short, long, default_value = "text")]
+    output: Output,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let (remote, _) = open(options.target, options.repository.as_deref()).await?;
+    let api = remote.api::<PostgresBackup>();
+    let cluster = LocalCluster { name: remote.name.clone() };
+    let spec = BackupSpec {
+        cluster,
+        repository_name: options.repository,
+        kind: Some(options.kind),
+        deadline: None,
+    };
+    let mut backup = PostgresBackup::new("", spec);
+    (backup.metadata.name, backup.metadata.generate_name) =
+        (options.name, Some(format!("{}-", remote.name)));
+    let mut backup = api
+        .create(&PostParams::default(), &backup)
+        .await
+        .context("cannot create the PostgresBackup")?;
+    let (name, mut progress) = (backup.name_any(), Progress::new()?);
+    note(format_args!("Backing {} up, as {name}. It goes on if you stop watching.", remote.name));
+    while !options.no_wait
+        && !progress
+            .follow(backup.status.as_ref().map(|it| &it.run))
+            .await
+            .with_context(|| format!("{name} failed"))?
+    {
+        backup = api.get(&name).await.context("cannot read the PostgresBackup")?;
+    }
+    let status = backup.status.clone().unwrap_or_default();
+    status.run.after_failure.iter().for_each(warn);
+    match (options.output, &status.backup) {
+        (Output::Json, _) => say(format_args!("{:#}", json!({"name": name, "status": status}))),
+        (Output::Text, Some(it)) => say(format_args!(
+            "{name} is {}: {} stored for {} of data.",
+            it.label,
+            size(it.stored_bytes),
+            size(it.size_bytes)
+        )),
+        (Output::Text, None) => {}
+    }
+    Ok(())
+}
+
+fn parse_backup_type(text: &str) -> Result<BackupType, &'static str> {
+    let is_it = |kind: &BackupType| {
+        [format!("{kind:?}").as_str(), kind.short()].iter().any(|it| it.eq_ignore_ascii_case(text))
+    };
+    [BackupType::Full, BackupType::Differential, BackupType::Incremental]
+        .into_iter()
+        .find(is_it)
+        .ok_or("choose Full, Differential or Incremental")
+}

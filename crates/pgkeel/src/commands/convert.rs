@@ -1,0 +1,65 @@
+//! `pgkeel convert`: the clusters go to standard output, and what they lack to standard error.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use pgkeel_convert::{Choices, Peer, convert};
+
+use crate::arguments::Format;
+use crate::manifests::{self, Manifest};
+use crate::output::{note, warn};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// YAML or JSON with Zalando's postgresql, Crunchy's PostgresCluster or CloudNativePG's
+    /// Cluster; - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// The new cluster's name, which must differ while the old one is in the same namespace
+    /// [default: the old one's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The Postgres image [default: the old one, or the official one of its version]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    image: Option<String>,
+    /// Take the roles' passwords from the old operator's Secrets, and generate none
+    #[arg(long)]
+    keep_passwords: bool,
+    #[arg(short, long, default_value = "yaml")]
+    output: Format,
+}
+
+pub fn run(Options { files, name, image, keep_passwords, output }: Options) -> Result<()> {
+    let mut sources = Vec::new();
+    for file in &files {
+        for Manifest { object, place } in manifests::read(file)? {
+            let name =
+                object["metadata"]["name"].as_str().unwrap_or_default().escape_debug().to_string();
+            match (Peer::of(&object), object["kind"].as_str().unwrap_or_default()) {
+                (Some(peer), _) => sources.push((format!("{place}: {peer} {name}"), peer, object)),
+                (None, kind) => warn(format_args!("{place}: {kind} {name} is not converted")),
+            }
+        }
+    }
+    ensure!(
+        !sources.is_empty(),
+        "there is nothing to convert; give {}, {} or {}",
+        Peer::Zalando,
+        Peer::Crunchy,
+        Peer::CloudNativePg
+    );
+    ensure!(name.is_none() || sources.len() == 1, "--name takes one cluster; convert each alone");
+
+    let (choices, mut clusters) =
+        (Choices { name, image, keeps_passwords: keep_passwords }, Vec::new());
+    for (title, peer, object) in sources {
+        let conversion = convert(peer, &object, &choices).with_context(|| title.clone())?;
+        let verdict =
+            if conversion.notes.is_empty() { ": every field is carried over" } else { "" };
+        note(format_args!("{title}{verdict}"));
+        conversion.notes.iter().for_each(|it| note(format_args!("  {it}")));
+        clusters.push(conversion.cluster);
+    }
+    manifests::print(clusters, output)
+}

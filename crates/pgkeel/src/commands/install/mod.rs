@@ -1,0 +1,49 @@
+//! `pgkeel install`, `uninstall` and `chart`: three views of the operator's one list of objects.
+
+mod chart;
+
+use std::fs;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::arguments::Install;
+use crate::output::{note, say_yaml};
+
+#[derive(clap::Args)]
+pub struct Chart {
+    /// The folder to write it to, which must be new or empty
+    dir: PathBuf,
+}
+
+pub fn install(options: Install) -> Result<()> {
+    say_yaml(&pgkeel_operator::manifests(&options.into()))?;
+    remind("installed", "kubectl apply --server-side -f -");
+    Ok(())
+}
+
+pub fn uninstall() -> Result<()> {
+    say_yaml(&pgkeel_operator::removals())?;
+    remind("removed", "kubectl delete --ignore-not-found -f -");
+    Ok(())
+}
+
+fn remind(done: &str, command: &str) {
+    if std::io::stdout().is_terminal() {
+        note(format_args!("Nothing has been {done} yet. Pipe this into `{command}`."));
+    }
+}
+
+pub fn chart(Chart { dir }: Chart) -> Result<()> {
+    // A values.yaml there may be the user's own.
+    let is_free = fs::read_dir(&dir).map_or(true, |mut entries| entries.next().is_none());
+    ensure!(is_free, "{} is not empty; name a new folder", dir.display());
+    for (name, text) in chart::files()? {
+        let file = dir.join(name);
+        let written =
+            fs::create_dir_all(file.parent().unwrap_or(&dir)).and_then(|()| fs::write(&file, text));
+        written.with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(())
+}

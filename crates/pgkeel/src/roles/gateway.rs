@@ -1,0 +1,65 @@
+//! The gateway: a proxy that many clients share.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use pgkeel_bundle::GatewayPass;
+use pgkeel_link::serve_metrics;
+use pgkeel_proxy::{Gateway, Proxy};
+use pgkeel_telemetry::Page;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+
+use super::proxy::{follow_pass, for_declared_roles, listen, read_pass};
+
+/// For the Service to stop sending clients here. A mesh may leave us only five seconds.
+const STOP_DELAY: Duration = Duration::from_secs(2);
+/// For open transactions, within a pod's usual 30 seconds of grace.
+const STOP_LIMIT: Duration = Duration::from_secs(25);
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, value_name = "FILE")]
+    pass: PathBuf,
+    /// [default: every one]
+    #[arg(long)]
+    address: Option<IpAddr>,
+    #[arg(long)]
+    port: u16,
+    #[arg(long = "peer", value_name = "HOST:PORT")]
+    peers: Vec<String>,
+    #[arg(long)]
+    metrics_port: Option<u16>,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+    let with_tls = |pass: &GatewayPass| {
+        let identity = pass.given.as_ref().unwrap_or(&pass.server).clone();
+        let gateway = Gateway { identity, peer: pass.peer.clone(), peers: options.peers.clone() };
+        pgkeel_proxy::Options { gateway: Some(gateway), ..for_declared_roles(pass) }
+    };
+    let pass = read_pass(&options.pass)?;
+    let proxy = Proxy::new(with_tls(&pass))?;
+    tokio::spawn(proxy.clone().serve(listen(options.address, options.port).await?));
+    if let Some(port) = options.metrics_port {
+        let (proxy, file) = (proxy.clone(), options.pass.clone());
+        let page = move || expiry(&file).before(&proxy.metrics());
+        tokio::spawn(serve_metrics(listen(options.address, port).await?, page));
+    }
+    tokio::select! { _ = terminate.recv() => {}, () = follow_pass(&proxy, &options.pass, pass, with_tls) => {} }
+    sleep(STOP_DELAY).await;
+    proxy.stop(STOP_LIMIT).await;
+    Ok(())
+}
+
+/// The certificate may be the user's, which nobody renews for them.
+fn expiry(pass: &Path) -> Page {
+    let (mut page, pass) = (Page::default(), read_pass::<GatewayPass>(pass).ok());
+    let end = pass.and_then(|it| pgkeel_link::expiries(&it.server.certificate).min());
+    page.gauge("certificate_expiry_timestamp_seconds", "When each certificate ends")
+        .sample(&[("certificate", "gateway")], end.map(|it| it.as_second() as f64));
+    page
+}

@@ -1,0 +1,161 @@
+//! What runs in an application's pod: the proxy, its probe, and a Job's steward.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use pgkeel_bundle::Pass;
+use pgkeel_inject::jobs::{Release, SIGNAL_FILE};
+use pgkeel_inject::neighbours::Endpoint;
+use pgkeel_link::call_neighbour;
+use pgkeel_proxy::{Cluster, Options, Proxy, Roles};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use super::proxy::{export_metrics, follow_pass, read_pass};
+use crate::arguments::parse_duration;
+
+const SIGNAL_EVERY: Duration = Duration::from_millis(200);
+const AWAIT_LIMIT: Duration = Duration::from_secs(30);
+/// Work can be done before a neighbour has begun to listen.
+const QUIT_LIMIT: Duration = Duration::from_secs(30);
+
+/// A container that the webhook has added.
+#[derive(clap::Args)]
+pub struct InPod {
+    #[arg(long)]
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Sidecar {
+    #[command(flatten)]
+    pod: InPod,
+    #[arg(long, value_name = "FILE")]
+    pass: PathBuf,
+    #[arg(long)]
+    port: u16,
+    #[arg(long, value_parser = parse_duration)]
+    shutdown_delay: Duration,
+    #[arg(long)]
+    metrics_port: Option<u16>,
+}
+
+#[derive(clap::Args)]
+pub struct Await {
+    #[arg(long)]
+    port: u16,
+    #[arg(long)]
+    path: Option<String>,
+}
+
+pub async fn proxy(options: Sidecar) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+    let file = options.pass.clone();
+    let pass = read_pass(&file)?;
+    let proxy = Proxy::new(settings(&pass))?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await;
+    let listener = listener.with_context(|| {
+        format!("cannot listen on port {}; give the PostgresAccess a free spec.port", options.port)
+    })?;
+    tokio::spawn(proxy.clone().serve(listener));
+    export_metrics(&proxy, None, options.metrics_port).await?;
+
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {
+                sleep(options.shutdown_delay).await;
+                // The kubelet bounds this, by the pod's grace period.
+                proxy.until_idle().await;
+            }
+            must_exit = release(&options.pod) => {
+                // The kubelet would start a native sidecar again. It stops one by itself.
+                if !must_exit {
+                    terminate.recv().await;
+                }
+            }
+        }
+    };
+    tokio::select! { () = stop => {}, () = follow_pass(&proxy, &file, pass, settings) => {} }
+    Ok(())
+}
+
+fn settings(pass: &Pass) -> Options {
+    Options {
+        roles: Roles::One { name: pass.login.role.clone(), password: pass.password.clone() },
+        prefers_replica: pass.prefers_replica,
+        carries_sessions: !pass.closes_sessions,
+        gateway: None,
+        cluster: pass.credential.clone().map(|it| Cluster {
+            agents: it.agents,
+            authority: it.authority,
+            identity: it.identity,
+            login: Some(pass.login.clone()),
+        }),
+    }
+}
+
+pub async fn steward(pod: InPod) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+    tokio::select! { _ = terminate.recv() => {}, _ = release(&pod) => {} }
+    Ok(())
+}
+
+/// Waits until the pod's work is done, and ends its sidecars. True if this container is to end too.
+async fn release(pod: &InPod) -> bool {
+    let file = Path::new(SIGNAL_FILE);
+    let release: Release = loop {
+        match std::fs::read(file) {
+            // Only a run-to-completion pod has the file.
+            Err(_) if !file.is_symlink() => std::future::pending().await,
+            read => match read.ok().and_then(|text| serde_json::from_slice(&text).ok()) {
+                Some(release) => break release,
+                None => sleep(SIGNAL_EVERY).await,
+            },
+        }
+    };
+    tracing::info!("the pod's work is done");
+    // Of several containers of ours, one is enough to do the telling.
+    if release.exit.first().is_none_or(|first| *first == pod.name) {
+        futures::future::join_all(release.quit.iter().map(tell_to_quit)).await;
+    }
+    release.exit.contains(&pod.name)
+}
+
+async fn tell_to_quit(Endpoint { container, port, path }: &Endpoint) {
+    match retry(QUIT_LIMIT, || call_neighbour("POST", *port, path)).await {
+        Ok(()) => tracing::info!("told {container} to quit"),
+        Err(cause) => tracing::warn!("{container} does not quit at :{port}{path}: {cause:#}"),
+    }
+}
+
+/// Returns when something in this pod listens, or with a path, when it answers.
+pub async fn await_port(Await { port, path }: Await) -> Result<()> {
+    let attempt = || async {
+        match &path {
+            Some(path) => call_neighbour("GET", port, path).await,
+            None => Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.map(drop)?),
+        }
+    };
+    let ready = retry(AWAIT_LIMIT, attempt)
+        .await
+        .with_context(|| format!("nothing is ready on port {port}"));
+    // A failed hook would kill the steward, and then nobody would end a slow mesh's proxy.
+    if path.is_some() { Ok(()) } else { ready }
+}
+
+async fn retry<F: Future<Output = Result<()>>>(
+    limit: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<()> {
+    let mut last = anyhow::anyhow!("it does not answer");
+    let attempts = async {
+        while let Err(cause) = attempt().await {
+            last = cause;
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(limit, attempts).await.map_err(|_| last)
+}
