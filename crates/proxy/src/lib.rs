@@ -14,6 +14,7 @@ mod frame;
 mod login;
 mod message;
 mod metrics;
+mod options;
 mod phase;
 mod reason;
 mod routes;
@@ -27,17 +28,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use pgkeel_election::{Address, Name, Route};
-use pgkeel_link::{ClientConfig, Identity, Secret};
+use pgkeel_election::Route;
+use pgkeel_link::ClientConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+
+pub use options::{Cluster, Gateway, Options, Roles};
 
 use login::Arrival;
 use message::Fatal;
+use options::{Front, Setup};
 use session::End;
-use wire::Wire;
 
 const MAX_CLIENTS: u64 = 10_000;
 /// Descriptors that clients may never use up.
@@ -45,46 +47,6 @@ const RESERVE: u64 = 128;
 /// For a client to read what it was sent last.
 const FAREWELL_LIMIT: Duration = Duration::from_secs(30);
 const LINGER_LIMIT: Duration = Duration::from_secs(1);
-
-pub struct Options {
-    /// None while there is no grant. Clients are then told so.
-    pub cluster: Option<Cluster>,
-    pub roles: Roles,
-    /// Sessions go to a streaming standby, if there is one.
-    pub prefers_replica: bool,
-    /// Or else each is closed when its server changes.
-    pub carries_sessions: bool,
-    /// Without it clients speak in the clear, so the listener must be on loopback.
-    pub gateway: Option<Gateway>,
-}
-
-/// Who may log in.
-pub enum Roles {
-    /// By a password that only the proxy knows.
-    One { name: Name, password: Secret },
-    /// The cluster's declared roles, by their own passwords. The token lets us ask an agent for them.
-    Declared { token: Secret },
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Cluster {
-    /// The agents whose route feeds to follow.
-    pub agents: Vec<Address>,
-    /// The cluster's CA certificate, in PEM.
-    pub authority: String,
-    /// A primary that drains waits for the sessions that have shown a certificate.
-    pub identity: Identity,
-    /// Whom that certificate logs in as. With none, a session logs in as its client did.
-    pub login: Option<pgkeel_bundle::Login>,
-}
-
-pub struct Gateway {
-    pub identity: Identity,
-    /// What it shows to its other replicas.
-    pub peer: Identity,
-    /// Each a host and a port. Together they resolve to all of the gateway's replicas.
-    pub peers: Vec<String>,
-}
 
 /// What all sessions share.
 pub struct Proxy {
@@ -97,55 +59,6 @@ pub struct Proxy {
     metrics: metrics::Metrics,
     /// Each client holds a receiver.
     clients: watch::Sender<()>,
-}
-
-/// The options, made ready for use.
-struct Setup {
-    cluster: Option<(Cluster, Arc<ClientConfig>)>,
-    accounts: accounts::Accounts,
-    prefers_replica: bool,
-    carries_sessions: bool,
-    front: Option<Front>,
-}
-
-struct Front {
-    tls: TlsAcceptor,
-    /// Its hash, to which clients bind their logins.
-    certificate: Vec<u8>,
-    peers: Vec<String>,
-}
-
-impl Front {
-    fn new(Gateway { identity, peer, peers }: Gateway) -> Result<Self> {
-        let mut tls = Arc::unwrap_or_clone(pgkeel_link::server_config(&identity)?);
-        pgkeel_link::also_serve(&mut tls, pgkeel_bundle::PEER_HOST, &peer)?;
-        tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self {
-            tls: Arc::new(tls).into(),
-            certificate: pgkeel_link::end_point(&identity)?,
-            peers,
-        })
-    }
-
-    async fn accept(&self, socket: TcpStream) -> Option<Wire> {
-        Some(Wire::secured(self.tls.accept(socket).await.ok()?.into_inner()))
-    }
-}
-
-impl Setup {
-    fn new(options: Options) -> Result<Arc<Self>> {
-        let with_tls = |cluster: Cluster| {
-            pgkeel_link::client_config(&cluster.authority, Some(&cluster.identity))
-                .map(|tls| (cluster, tls))
-        };
-        Ok(Arc::new(Self {
-            cluster: options.cluster.map(with_tls).transpose()?,
-            accounts: accounts::Accounts::new(options.roles),
-            prefers_replica: options.prefers_replica,
-            carries_sessions: options.carries_sessions,
-            front: options.gateway.map(Front::new).transpose()?,
-        }))
-    }
 }
 
 impl Proxy {

@@ -1,0 +1,101 @@
+//! How a proxy is set up: as it is asked for, and made ready for use.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use pgkeel_election::{Address, Name};
+use pgkeel_link::{ClientConfig, Identity, Secret};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use crate::accounts::Accounts;
+use crate::wire::Wire;
+
+pub struct Options {
+    /// None while there is no grant. Clients are then told so.
+    pub cluster: Option<Cluster>,
+    pub roles: Roles,
+    /// Sessions go to a streaming standby, if there is one.
+    pub prefers_replica: bool,
+    /// Or else each is closed when its server changes.
+    pub carries_sessions: bool,
+    /// Without it clients speak in the clear, so the listener must be on loopback.
+    pub gateway: Option<Gateway>,
+}
+
+/// Who may log in.
+pub enum Roles {
+    /// By a password that only the proxy knows.
+    One { name: Name, password: Secret },
+    /// The cluster's declared roles, by their own passwords. The token lets us ask an agent for them.
+    Declared { token: Secret },
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Cluster {
+    /// The agents whose route feeds to follow.
+    pub agents: Vec<Address>,
+    /// The cluster's CA certificate, in PEM.
+    pub authority: String,
+    /// A primary that drains waits for the sessions that have shown a certificate.
+    pub identity: Identity,
+    /// Whom that certificate logs in as. With none, a session logs in as its client did.
+    pub login: Option<pgkeel_bundle::Login>,
+}
+
+pub struct Gateway {
+    pub identity: Identity,
+    /// What it shows to its other replicas.
+    pub peer: Identity,
+    /// Each a host and a port. Together they resolve to all of the gateway's replicas.
+    pub peers: Vec<String>,
+}
+
+/// The options, made ready for use.
+pub(crate) struct Setup {
+    pub cluster: Option<(Cluster, Arc<ClientConfig>)>,
+    pub accounts: Accounts,
+    pub prefers_replica: bool,
+    pub carries_sessions: bool,
+    pub front: Option<Front>,
+}
+
+pub(crate) struct Front {
+    pub tls: TlsAcceptor,
+    /// Its hash, to which clients bind their logins.
+    pub certificate: Vec<u8>,
+    pub peers: Vec<String>,
+}
+
+impl Setup {
+    pub fn new(options: Options) -> Result<Arc<Self>> {
+        let with_tls = |cluster: Cluster| {
+            pgkeel_link::client_config(&cluster.authority, Some(&cluster.identity))
+                .map(|tls| (cluster, tls))
+        };
+        Ok(Arc::new(Self {
+            cluster: options.cluster.map(with_tls).transpose()?,
+            accounts: Accounts::new(options.roles),
+            prefers_replica: options.prefers_replica,
+            carries_sessions: options.carries_sessions,
+            front: options.gateway.map(Front::new).transpose()?,
+        }))
+    }
+}
+
+impl Front {
+    fn new(Gateway { identity, peer, peers }: Gateway) -> Result<Self> {
+        let mut tls = Arc::unwrap_or_clone(pgkeel_link::server_config(&identity)?);
+        pgkeel_link::also_serve(&mut tls, pgkeel_bundle::PEER_HOST, &peer)?;
+        tls.alpn_protocols = vec![b"postgresql".to_vec()];
+        Ok(Self {
+            tls: Arc::new(tls).into(),
+            certificate: pgkeel_link::end_point(&identity)?,
+            peers,
+        })
+    }
+
+    pub async fn accept(&self, socket: TcpStream) -> Option<Wire> {
+        Some(Wire::secured(self.tls.accept(socket).await.ok()?.into_inner()))
+    }
+}
