@@ -16,13 +16,14 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustls::ServerConfig;
+use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Secret, digest};
+use crate::Secret;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 const MOST_SCRAPERS: usize = 32;
@@ -99,15 +100,15 @@ pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     reply
 }
 
-/// Hashes are compared, so the time that this takes tells nothing about the token.
-pub fn has_token(request: &Request<Incoming>, token: Option<&Secret>) -> bool {
+/// The time that this takes tells nothing about the token but its length.
+pub fn has_token<B>(request: &Request<B>, token: Option<&Secret>) -> bool {
     let given = request
         .headers()
         .get(AUTHORIZATION)
         .and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
     given
         .zip(token.map(Secret::expose))
-        .is_some_and(|(given, token)| digest(given) == digest(token) && given == token)
+        .is_some_and(|(given, token)| given.as_bytes().ct_eq(token.as_bytes()).into())
 }
 
 /// Raises the limit on open files towards `wanted`, and returns it.
@@ -115,4 +116,21 @@ pub fn raise_open_files(wanted: u64) -> u64 {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     let raised = soft.max(hard.min(wanted));
     setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_whole_token_passes() {
+        let token = Secret::from("abc".to_owned());
+        let passes = |header: &str, token| {
+            has_token(&Request::get("/").header(AUTHORIZATION, header).body(()).unwrap(), token)
+        };
+        assert!(passes("Bearer abc", Some(&token)));
+        for header in ["Bearer abd", "Bearer ab", "Bearer abcd", "Bearer ", "abc"] {
+            assert!(!passes(header, Some(&token)) && !passes(header, None), "{header}");
+        }
+    }
 }
