@@ -1,12 +1,11 @@
-//! `PostgresBackup`, and what a cluster's status says of its backups.
+//! `PostgresBackup`'s spec and status.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Archiving works, no backup is overdue, and neither the last backup nor the last verification failed.
-pub const BACKUPS_HEALTHY: &str = "BackupsHealthy";
+use crate::Run;
 
 /// One backup of a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -63,51 +62,6 @@ impl BackupType {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    #[default]
-    Pending,
-    Running,
-    Completed,
-    Failed,
-}
-
-/// How a Job's work stands.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Run {
-    /// Pending, Running, Completed or Failed.
-    pub phase: Phase,
-    /// What it waits for, what it did, or why it failed.
-    pub message: String,
-    /// The percentage that has been copied.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub progress: Option<i32>,
-    /// When its first Job was made.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_time: Option<Time>,
-    /// When it was found to have completed or failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub completion_time: Option<Time>,
-    /// Its latest Job.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub job: Option<String>,
-    /// How many Jobs it has had.
-    pub attempts: i32,
-    /// Why the after command failed, if it did.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub after_failure: Option<String>,
-    /// The end of the Job's log, since its pod may be gone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub log: Option<String>,
-}
-
-impl Run {
-    pub fn has_ended(&self) -> bool {
-        matches!(self.phase, Phase::Completed | Phase::Failed)
-    }
-}
-
 /// How the backup stands. It is Completed only once its repository lists it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -148,49 +102,4 @@ pub struct Listed {
     pub first_wal: String,
     /// The last WAL segment that it needs.
     pub last_wal: String,
-}
-
-/// The cluster's backups.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct BackupsStatus {
-    /// Each repository, as the primary last saw it.
-    pub repositories: Vec<RepositoryStatus>,
-    /// The latest verification.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub verification: Option<Run>,
-}
-
-/// One repository.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct RepositoryStatus {
-    /// Its name.
-    pub name: String,
-    /// The last good backup.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_backup: Option<Listed>,
-    /// The first moment that can be restored.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub restorable_from: Option<Time>,
-    /// The last moment that can be restored from the repository alone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub restorable_to: Option<Time>,
-    /// The WAL that waits to be archived. Every instance keeps it until it is.
-    pub backlog_bytes: i64,
-    /// Why archiving fails, if it does.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub problem: Option<String>,
-}
-
-/// The work that gives a new cluster its data.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct RestoreStatus {
-    #[serde(flatten)]
-    pub run: Run,
-    /// The cluster had data already, so it started on that and nothing was copied.
-    pub skipped: bool,
-    /// A hash of what was asked for. Failed work is tried again when it changes.
-    pub intent: String,
 }

@@ -30,6 +30,8 @@ pub const IMAGE: &str = "pgkeel.io/image";
 pub const RESTART: &str = "pgkeel.io/restart";
 /// On a pod: changing it makes the kubelet refresh the bundle now, not within a minute.
 pub const BUNDLE_REVISION: &str = "pgkeel.io/bundle-revision";
+/// On a pod: the container that kubectl takes when none is named.
+pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 /// On a cluster: `pgkeel promote` has asked for its import to end.
 pub const PROMOTE: &str = "pgkeel.io/promote";

@@ -129,7 +129,7 @@ impl Authorities {
     }
 
     /// What verifies the clients.
-    pub fn trusted_for_clients(&self) -> String {
+    pub(crate) fn trusted_for_clients(&self) -> String {
         joined(self.all().map(|it| it.own.certificate()))
     }
 
@@ -141,7 +141,11 @@ impl Authorities {
     }
 
     /// For a name that only we use, and that the user's CA may be forbidden to sign.
-    pub fn issue_private_server(&self, hosts: &[String], now: Timestamp) -> Result<Identity> {
+    pub(crate) fn issue_private_server(
+        &self,
+        hosts: &[String],
+        now: Timestamp,
+    ) -> Result<Identity> {
         self.signers.own.issue_server(hosts, now)
     }
 

@@ -13,6 +13,7 @@ mod pass;
 mod roles;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
@@ -39,8 +40,10 @@ pub const REPLICATOR: &str = "pgkeel_replicator";
 /// The superuser, which can log in only through the agent's private socket.
 pub const SUPERUSER: &str = "postgres";
 pub const MAX_INSTANCES: usize = 9;
+/// The versions of Postgres that an instance may run.
+pub const MAJORS: RangeInclusive<u32> = 14..=18;
 /// The range of `detectAfter`.
-pub const DETECT_AFTER: std::ops::RangeInclusive<Duration> =
+pub const DETECT_AFTER: RangeInclusive<Duration> =
     Duration::from_millis(500)..=Duration::from_secs(600);
 pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 pub const DEFAULT_MAX_LAG_BYTES: u64 = 16 << 20;

@@ -4,11 +4,10 @@ use anyhow::Result;
 use pgkeel_api::names::CONTAINER;
 use serde_json::{Value, json};
 
-use crate::draft::{
-    Draft, NO_DATA, NO_SERVICES, OWN_CERTIFICATES, OWN_INITDB, OWN_METRICS, OWN_TIMING, claim,
-    password_in, push, set, size, tags,
-};
+use crate::draft::{Draft, claim, push, set, size, tags};
 use crate::field::Field;
+use crate::reasons::{NO_DATA, NO_SERVICES, OWN_CERTIFICATES, OWN_INITDB, OWN_METRICS, OWN_TIMING};
+use crate::roles::password_in;
 use crate::{Fate, hba};
 
 /// It loads each of these when a parameter begins with its name.
@@ -215,6 +214,7 @@ fn backups(backup: &Field, draft: &mut Draft) {
 /// The Secret that holds the credentials. Ours must have them under certain keys.
 fn secret(credentials: &Field, kind: &str) -> Option<String> {
     let identities = ["inheritFromIAMRole", "gkeEnvironment", "inheritFromAzureAD"];
+    // Each is read, since one that is not would be listed as left behind.
     if identities.iter().filter(|it| credentials.at(it).flag() == Some(true)).count() > 0 {
         return None;
     }

@@ -4,11 +4,10 @@ use anyhow::{Context, Result};
 use pgkeel_api::parse_schedule;
 use serde_json::{Value, json};
 
-use crate::draft::{
-    Draft, NO_DATA, NO_POOLER, NO_SERVICES, OWN_CERTIFICATES, OWN_METRICS, OWN_TIMING, attribute,
-    claim, push, quoted, set,
-};
+use crate::draft::{Draft, claim, push, set};
 use crate::field::Field;
+use crate::reasons::{NO_DATA, NO_POOLER, NO_SERVICES, OWN_CERTIFICATES, OWN_METRICS, OWN_TIMING};
+use crate::roles::{attribute, quoted};
 use crate::{Fate, hba};
 
 pub fn read(spec: &Field, draft: &mut Draft) -> Result<()> {

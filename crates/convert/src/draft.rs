@@ -3,24 +3,15 @@
 use anyhow::{Context, Result, ensure};
 use pgkeel_api::names::LONGEST_NAME;
 use pgkeel_api::parse_bytes;
+use pgkeel_bundle::MAJORS;
 use pgkeel_bundle::parameters::refusal;
 use serde_json::{Map, Value, json};
 
 use crate::field::Field;
+use crate::reasons::OWN_TIMING;
 use crate::{Choices, Fate};
 
-pub const NO_DATA: &str = "the new cluster starts empty; spec.import copies a running server";
-pub const NO_POOLER: &str =
-    "pgkeel pools no connections; spec.gateway keeps sessions through a switchover";
-pub const NO_SERVICES: &str =
-    "pgkeel's Services are internal; add one of your own in front of spec.gateway";
-pub const OWN_TIMING: &str = "pgkeel elects by vote, with no lease; see spec.failover";
-pub const OWN_CERTIFICATES: &str =
-    "pgkeel issues the servers' certificates; spec.certificates takes a CA of your own";
-pub const OWN_INITDB: &str = "pgkeel makes every cluster with UTF8, C.UTF-8 and checksums";
-pub const OWN_METRICS: &str = "pgkeel serves metrics of its own";
 const HIBERNATION: &str = "cnpg.io/hibernation";
-const MAJORS: std::ops::RangeInclusive<i64> = 14..=18;
 
 pub struct Draft<'a> {
     pub choices: &'a Choices,
@@ -42,10 +33,6 @@ pub fn push(list: &mut Value, item: Value) {
         Value::Array(items) => items.push(item),
         none => *none = json!([item]),
     }
-}
-
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// Labels or annotations, without those that speak to the old operator or claim the old object.
@@ -153,9 +140,9 @@ impl<'a> Draft<'a> {
             return Ok(());
         }
         let known = major.or_else(|| major_in(own.as_deref()?));
-        let major = known.unwrap_or(*MAJORS.end());
+        let major = known.unwrap_or((*MAJORS.end()).into());
         ensure!(
-            MAJORS.contains(&major),
+            major.try_into().is_ok_and(|it: u32| MAJORS.contains(&it)),
             "it runs Postgres {major}, and pgkeel runs {} to {}; name one of those with --image",
             MAJORS.start(),
             MAJORS.end()
@@ -246,54 +233,6 @@ impl<'a> Draft<'a> {
         patroni.at("slots").leave("slots of your own do not follow a failover");
     }
 
-    /// `role` has its attributes. `old_secret` is where the old operator keeps its password.
-    pub fn role(&mut self, field: &Field, name: &str, mut role: Value, old_secret: Option<String>) {
-        if is_reserved(name) {
-            field.note(
-                Fate::Dropped,
-                "this role's name is reserved; `pgkeel psql` is the superuser",
-            );
-            return field.settle();
-        }
-        role["name"] = name.into();
-        if self.choices.keeps_passwords && role["login"] != false {
-            let old = old_secret.filter(|_| role.get("passwordSecretRef").is_none());
-            set(&mut role, "passwordSecretRef", old.map(password_in));
-        }
-        match self.find("roles", name) {
-            Some(Value::Object(known)) => {
-                known.extend(role.as_object().cloned().unwrap_or_default())
-            }
-            _ => push(&mut self.spec["roles"], role),
-        }
-    }
-
-    /// After the roles. Returns the database, unless it cannot be declared.
-    pub fn database(&mut self, field: &Field, name: &str, owner: &str) -> Option<&mut Value> {
-        if ["postgres", "template0", "template1"].contains(&name) {
-            field.leave("this database is Postgres's own");
-            return None;
-        }
-        let mut owner = owner.to_owned();
-        if is_reserved(&owner) {
-            owner = if is_reserved(name) { format!("owner_of_{name}") } else { name.to_owned() };
-            let why = format!("its owner's name is reserved, so the role {owner:?} owns it");
-            field.note(Fate::Changed, &why);
-        }
-        if self.find("roles", &owner).is_none() {
-            push(&mut self.spec["roles"], json!({"name": owner}));
-            field.note(Fate::Changed, &format!("the role {owner:?} is declared, to own it"));
-        }
-        if self.find("databases", name).is_none() {
-            push(&mut self.spec["databases"], json!({"name": name, "owner": owner}));
-        }
-        self.find("databases", name)
-    }
-
-    pub fn find(&mut self, list: &str, name: &str) -> Option<&mut Value> {
-        self.spec[list].as_array_mut()?.iter_mut().find(|it| it["name"] == name)
-    }
-
     /// A folder beside the old cluster's, since two clusters must never archive into one.
     pub fn backup_path(&self, field: &Field, repository: &str) -> String {
         let namespace = self.metadata["namespace"].as_str();
@@ -302,30 +241,6 @@ impl<'a> Draft<'a> {
         field.note(Fate::Changed, &format!("backups begin anew, in the folder {path}"));
         path
     }
-}
-
-pub fn password_in(secret: String) -> Value {
-    json!({"name": secret, "key": "password"})
-}
-
-/// Sets what a word of `CREATE ROLE` says, if it is one that stands alone.
-pub fn attribute(role: &mut Value, word: &str) -> Option<()> {
-    let word = word.to_ascii_lowercase();
-    let (word, is_on) = word.strip_prefix("no").map_or((&*word, true), |rest| (rest, false));
-    let field = match word {
-        "login" | "superuser" | "replication" | "inherit" => word,
-        "createdb" => "createDatabase",
-        "createrole" => "createRole",
-        "bypassrls" => "bypassRls",
-        _ => return None,
-    };
-    role[field] = is_on.into();
-    Some(())
-}
-
-fn is_reserved(role: &str) -> bool {
-    ["postgres", "public", "none"].contains(&role)
-        || ["pg_", "pgkeel"].iter().any(|it| role.starts_with(it))
 }
 
 /// Why a parameter would be refused, or would do harm.

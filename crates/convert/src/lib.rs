@@ -9,6 +9,8 @@ mod draft;
 mod field;
 mod hba;
 mod pod;
+mod reasons;
+mod roles;
 mod zalando;
 
 use std::fmt;

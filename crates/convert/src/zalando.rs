@@ -4,11 +4,10 @@ use anyhow::{Context, Result};
 use pgkeel_api::names::CONTAINER;
 use serde_json::{Value, json};
 
-use crate::draft::{
-    Draft, NO_DATA, NO_POOLER, NO_SERVICES, OWN_CERTIFICATES, OWN_INITDB, attribute, push, quoted,
-    set, size,
-};
+use crate::draft::{Draft, push, set, size};
 use crate::field::Field;
+use crate::reasons::{NO_DATA, NO_POOLER, NO_SERVICES, OWN_CERTIFICATES, OWN_INITDB};
+use crate::roles::{attribute, quoted};
 use crate::{Fate, hba};
 
 pub fn read(spec: &Field, draft: &mut Draft) -> Result<()> {

@@ -43,7 +43,7 @@ impl Quorum {
     }
 
     /// R. A commit is on W + 1 voters, so any N - W of them include one that has it.
-    pub fn electors(&self) -> usize {
+    pub(crate) fn electors(&self) -> usize {
         let spared = if self.lossy { self.voters.len() / 2 } else { self.acks };
         self.voters.len().saturating_sub(spared)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pgkeel_api::names::LONGEST_ACCESS_NAME;
-use pgkeel_api::{AccessSpec, Placement, parse_duration};
+use pgkeel_api::{AccessSpec, Placement, is_reserved_role, parse_duration};
 use pgkeel_bundle::{PASS_FILE, PASSWORD_KEY, in_uri};
 use serde_json::{Value, json};
 
@@ -26,10 +26,7 @@ pub fn check(name: &str, spec: &AccessSpec) -> Result<(), String> {
         ));
     }
     let role = spec.role.as_str();
-    if ["", "postgres", "public", "none"].contains(&role)
-        || role.starts_with("pg_")
-        || role.starts_with("pgkeel")
-    {
+    if role.is_empty() || is_reserved_role(role) {
         return Err(format!(
             "spec.role: {role:?} is reserved: name one of the cluster's spec.roles"
         ));

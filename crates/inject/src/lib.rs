@@ -26,7 +26,7 @@ mod variables;
 use serde_json::Value;
 
 pub use merge::merge;
-pub use pod::restricted_container;
+pub use pod::{containers, items, restricted_container};
 pub use record::{Carried, Freshness, Note};
 pub use rule::{Rule, Source};
 pub use selection::{Labels, Owner, Selection, Subject, template_pointer};

@@ -1,14 +1,13 @@
 //! Where each container goes, so that none waits for one that starts after it.
 
 use pgkeel_api::Placement;
+use pgkeel_api::names::DEFAULT_CONTAINER;
 use serde_json::{Value, json};
 
 use crate::neighbours::{self, Mesh};
 use crate::pod::{INIT, Pod, REGULAR, name};
 use crate::sidecar::{Program, Sidecar};
 use crate::{Note, Platform, cloud_sql, merge};
-
-const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 /// Decides between native and regular, and fits the container to that. It is to serve for `cover`
 /// seconds after the pod's deletion.

@@ -167,6 +167,7 @@ pub fn runs_to_completion(pod: &Value) -> bool {
     matches!(pod["spec"]["restartPolicy"].as_str(), Some("Never" | "OnFailure"))
 }
 
+/// The init containers, and then the regular ones.
 pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     items(&pod["spec"][INIT]).iter().chain(items(&pod["spec"][REGULAR]))
 }
@@ -179,6 +180,7 @@ pub fn is_native(container: &Value) -> bool {
     container["restartPolicy"] == "Always"
 }
 
+/// Anything but a list has none.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

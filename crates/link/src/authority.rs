@@ -40,8 +40,7 @@ impl Authority {
 
     /// The same authority with a new end date. Either certificate verifies what the other issued.
     pub fn renewed(&self, now: Timestamp) -> Result<Self> {
-        let key = KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")?;
-        let certificate = authority_params(now).self_signed(&key)?.pem();
+        let certificate = authority_params(now).self_signed(&self.key()?)?.pem();
         Ok(Self(Identity { certificate, key: self.0.key.clone() }))
     }
 
@@ -62,8 +61,11 @@ impl Authority {
     }
 
     fn sign(&self, params: CertificateParams, now: Timestamp) -> Result<Identity> {
-        let key = KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")?;
-        sign(params, &Issuer::new(authority_params(now), key))
+        sign(params, &Issuer::new(authority_params(now), self.key()?))
+    }
+
+    fn key(&self) -> Result<KeyPair> {
+        KeyPair::from_pem(self.0.key.expose()).context("the CA's key is unreadable")
     }
 }
 

@@ -19,4 +19,4 @@ pub use secret::{Secret, digest, random_bytes, random_u64};
 pub use serve::{
     Reply, has_token, listen_everywhere, raise_open_files, reply, serve_https, serve_metrics,
 };
-pub use tls::{also_serve, client_config, end_point, leaf, server_config, verify_server};
+pub use tls::{also_serve, client_config, end_point, server_config, verify_server};

@@ -62,7 +62,7 @@ impl ResolvesServerCert for ByName {
 }
 
 /// The identity's own certificate, in DER.
-pub fn leaf(identity: &Identity) -> Result<Vec<u8>> {
+pub(crate) fn leaf(identity: &Identity) -> Result<Vec<u8>> {
     Ok(certificates(&identity.certificate)?.first().context("there is no certificate")?.to_vec())
 }
 

@@ -1,5 +1,7 @@
 //! `PostgresAccess`'s spec, and who may have one.
 
+mod status;
+
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -8,7 +10,9 @@ use pgkeel_bundle::Login;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessStatus, PostgresCluster, Problem, parse_duration};
+pub use status::*;
+
+use crate::{PostgresCluster, Problem, parse_duration};
 
 /// Connects a workload's pods to a database, through a proxy on their loopback.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]

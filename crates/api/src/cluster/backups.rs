@@ -1,10 +1,7 @@
-//! A cluster's `backups` and `restore`.
+//! `spec.backups`: repositories, schedules and Jobs.
 
 use std::time::Duration;
 
-use croner::Cron;
-use croner::parser::{CronParser, Seconds, Year};
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -234,46 +231,6 @@ pub struct Verify {
     pub repository_name: Option<String>,
 }
 
-/// Where the cluster's first data comes from. It is read only while the cluster has no data.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Restore {
-    pub from: RestoreSource,
-    /// The moment to restore, with its zone, such as "2026-01-02T03:04:05Z". Default: the end of
-    /// the archive.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64))]
-    pub time: Option<String>,
-    /// The WAL position to restore, such as 0/3000028.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 17))]
-    pub lsn: Option<String>,
-    /// A backup to restore as it ended: its label, or the name of its PostgresBackup.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 253))]
-    pub backup: Option<String>,
-    /// It fails if it takes longer. Default: 72h.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32))]
-    pub deadline: Option<String>,
-}
-
-/// A cluster in this namespace, or a repository.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RestoreSource {
-    /// The cluster's name. If it has been deleted, a volume repository of it is still found.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 63), regex(pattern = "^[a-z][-a-z0-9]*$"))]
-    pub cluster: Option<String>,
-    /// Which of its repositories. Default: the first.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 30), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))]
-    pub repository_name: Option<String>,
-    /// The repository itself, as its cluster had it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub repository: Option<Repository>,
-}
-
 impl Backups {
     pub fn deadline(&self) -> Duration {
         self.deadline.as_deref().and_then(parse_duration).unwrap_or(DEFAULT_DEADLINE)
@@ -282,12 +239,6 @@ impl Backups {
     /// With no name, the first.
     pub fn repository(&self, name: Option<&str>) -> Option<&Repository> {
         self.repositories.iter().find(|it| name.is_none_or(|name| it.name == name))
-    }
-}
-
-impl Restore {
-    pub fn deadline(&self) -> Duration {
-        self.deadline.as_deref().and_then(parse_duration).unwrap_or(DEFAULT_DEADLINE * 6)
     }
 }
 
@@ -322,58 +273,5 @@ impl Schedules {
             (BackupType::Incremental, &self.incremental),
         ];
         all.into_iter().filter_map(|(kind, schedule)| Some((kind, schedule.as_deref()?)))
-    }
-}
-
-/// Five fields, or such as `@daily`.
-pub fn parse_schedule(text: &str) -> Result<Cron, String> {
-    let parser = CronParser::builder()
-        .seconds(Seconds::Disallowed)
-        .year(Year::Disallowed)
-        .sloppy_ranges(true)
-        .build();
-    parser.parse(text).map_err(|cause| {
-        format!("{text:?} is no schedule ({cause}); give five cron fields, such as \"0 2 * * 0\"")
-    })
-}
-
-/// A moment as people type it: with `T` or a space, and with `Z`, `UTC` or an offset.
-pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let mut tidy = text.trim().replace("UTC", "Z");
-    if let Some((time, zone)) =
-        tidy.rsplit_once(' ').filter(|(_, zone)| zone.starts_with(['+', '-', 'Z', 'z']))
-    {
-        tidy = format!("{time}{zone}");
-    }
-    tidy.parse().map_err(|_| match tidy.parse::<jiff::civil::DateTime>() {
-        Ok(_) => format!("{text:?} has no time zone, so it is ambiguous; add Z or an offset, as in \"2026-01-02 03:04:05+01:00\""),
-        Err(_) => format!("{text:?} is no time; write it as in \"2026-01-02 03:04:05+01:00\""),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_are_taken_as_people_type_them_but_never_without_a_zone() {
-        let spellings = [
-            "2026-01-02T03:04:00Z",
-            "2026-01-02 03:04:00+00",
-            "2026-01-02 04:04+01:00",
-            "2026-01-01 22:04:00.000 -0500",
-            " 2026-01-02 03:04:00 UTC",
-        ];
-        for text in spellings {
-            assert_eq!(
-                parse_time(text).map(|it| it.to_string()).as_deref(),
-                Ok("2026-01-02T03:04:00Z"),
-                "{text}"
-            );
-        }
-        for text in ["2026-01-02 03:04:05", "2026-01-02"] {
-            assert!(parse_time(text).unwrap_err().contains("ambiguous"));
-        }
-        assert!(parse_time("2026-02-30 03:04:05Z").unwrap_err().contains("is no time"));
     }
 }

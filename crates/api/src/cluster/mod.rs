@@ -1,14 +1,25 @@
 //! `PostgresCluster`'s spec, and its defaults.
 
+mod backups;
+mod import;
+mod restore;
+mod status;
+mod window;
+
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use backups::*;
+pub use import::*;
 pub use pgkeel_bundle::{Attributes, Database, HbaKind, HbaMethod, HbaRule};
+pub use restore::*;
+pub use status::*;
+pub use window::{Day, Window};
 
-use crate::{Backups, ClusterStatus, Grant, Import, Phase, Restore, Window, parse_bytes};
+use crate::{Grant, Phase, parse_bytes};
 
 /// A PostgreSQL primary and its standbys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]

@@ -1,15 +1,17 @@
 //! `PostgresCluster`'s status.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BackupsStatus, Durability, RestoreStatus};
+use crate::{Durability, Listed, Run};
 
 /// The cluster takes writes.
 pub const AVAILABLE: &str = "Available";
 /// Every instance is streaming and up to date.
 pub const READY: &str = "Ready";
+/// Archiving works, no backup is overdue, and neither the last backup nor the last verification failed.
+pub const BACKUPS_HEALTHY: &str = "BackupsHealthy";
 /// Every volume has room, and the size that was asked for.
 pub const STORAGE_HEALTHY: &str = "StorageHealthy";
 
@@ -92,6 +94,51 @@ pub struct InstanceStatus {
     /// Why it waits for a restart, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<String>,
+}
+
+/// The cluster's backups.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BackupsStatus {
+    /// Each repository, as the primary last saw it.
+    pub repositories: Vec<RepositoryStatus>,
+    /// The latest verification.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Run>,
+}
+
+/// One repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RepositoryStatus {
+    /// Its name.
+    pub name: String,
+    /// The last good backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<Listed>,
+    /// The first moment that can be restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restorable_from: Option<Time>,
+    /// The last moment that can be restored from the repository alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restorable_to: Option<Time>,
+    /// The WAL that waits to be archived. Every instance keeps it until it is.
+    pub backlog_bytes: i64,
+    /// Why archiving fails, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+/// The work that gives a new cluster its data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RestoreStatus {
+    #[serde(flatten)]
+    pub run: Run,
+    /// The cluster had data already, so it started on that and nothing was copied.
+    pub skipped: bool,
+    /// A hash of what was asked for. Failed work is tried again when it changes.
+    pub intent: String,
 }
 
 impl ClusterStatus {

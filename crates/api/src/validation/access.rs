@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{NAME_FITS, RESERVED_ROLE};
-use super::{Rule, between, condition, definition, rule};
+use super::{RESERVED_ROLE, Rule, between, condition, definition, postgres_name, rule};
 use crate::PostgresAccess;
 use crate::names::LONGEST_ACCESS_NAME;
 
@@ -58,8 +57,8 @@ fn rules() -> Vec<Rule> {
             "self.matches('^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$')",
             "write the kind as its manifests do, such as Deployment",
         ),
-        rule("spec.role", NAME_FITS, "use at most 63 bytes, and no control characters"),
-        rule("spec.database", NAME_FITS, "use at most 63 bytes, and no control characters"),
+        postgres_name("spec.role"),
+        postgres_name("spec.database"),
         rule(
             "spec.role",
             format!("!self.matches('{RESERVED_ROLE}')"),

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{SIZE, TIME_ZONE};
-use super::{Rule, between, definition, rule};
+use super::{Rule, SIZE, TIME_ZONE, between, definition, rule};
 use crate::PostgresBackup;
 
 /// The CustomResourceDefinition of `PostgresBackup`.

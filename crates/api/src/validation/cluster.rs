@@ -1,17 +1,14 @@
 //! `PostgresCluster`'s rules.
 
+use pgkeel_bundle::MAJORS;
 use pgkeel_bundle::parameters::RESERVED;
 use serde_json::{Value, json};
 
-use super::{Rule, between, condition, definition, rule};
+use super::{
+    RESERVED_ROLE, Rule, SIZE, TIME_ZONE, between, condition, definition, postgres_name, rule,
+};
 use crate::PostgresCluster;
 use crate::names::LONGEST_NAME;
-
-pub(super) const TIME_ZONE: &str =
-    "self.matches('^[A-Z][^:]*$') && self != 'Local' && timestamp(0).getHours(self) >= 0";
-pub(super) const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')";
-pub(super) const RESERVED_ROLE: &str = "^(postgres|public|none|pg_.*|pgkeel.*)$";
-pub(super) const NAME_FITS: &str = r"size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')";
 
 const KEEPS_CLASS: &str = "has(self.storageClassName) == has(oldSelf.storageClassName) \
     && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)";
@@ -61,7 +58,7 @@ fn name_rules() -> Vec<Rule> {
             (has_tag("oldSelf", &major.to_string()), has_tag("self", &major.to_string()));
         format!("oldSelf.status.postgresVersion == {major} && {was} && !{is}")
     };
-    let leaves_its_major = (14..=18).map(leaves).collect::<Vec<_>>().join(" || ");
+    let leaves_its_major = MAJORS.map(leaves).collect::<Vec<_>>().join(" || ");
     let names_a_major = has_tag("self", "[0-9]{2}");
     vec![
         rule(
@@ -177,8 +174,8 @@ fn role_rules() -> Vec<Rule> {
     vec![
         rule("spec.roles", unique, "each role's name must be different"),
         rule("spec.databases", unique, "each database's name must be different"),
-        rule("spec.roles.*.name", NAME_FITS, "use at most 63 bytes, and no control characters"),
-        rule("spec.databases.*.name", NAME_FITS, "use at most 63 bytes, and no control characters"),
+        postgres_name("spec.roles.*.name"),
+        postgres_name("spec.databases.*.name"),
         rule(
             "spec.roles.*.name",
             format!("!self.matches('{RESERVED_ROLE}')"),
@@ -209,10 +206,9 @@ fn role_rules() -> Vec<Rule> {
 }
 
 fn login_rules() -> Vec<Rule> {
-    let name = |path| rule(path, NAME_FITS, "use at most 63 bytes, and no control characters");
     vec![
-        name("spec.hba.*.databases.*"),
-        name("spec.hba.*.roles.*"),
+        postgres_name("spec.hba.*.databases.*"),
+        postgres_name("spec.hba.*.roles.*"),
         rule("spec.hba.*.address", "isCIDR(self)", "give a network such as 10.0.0.0/8 or fd00::/8"),
         rule(
             "spec.roles.*.memberOf.*",
@@ -291,25 +287,6 @@ fn import_rules() -> Vec<Rule> {
     ]
 }
 
-/// The agent has Postgres itself judge the values.
-pub(crate) fn parameters(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({
-        "type": "object", "maxProperties": 256,
-        "additionalProperties": {"x-kubernetes-preserve-unknown-fields": true},
-    })
-}
-
-pub(crate) fn quantities(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({
-        "type": "object", "maxProperties": 16,
-        "additionalProperties": {
-            // Also a number such as 0.5, which int-or-string would refuse.
-            "x-kubernetes-preserve-unknown-fields": true,
-            "pattern": "^[0-9]+([.][0-9]+)?([KMGTP]i|[mkMGTP])?$",
-        },
-    })
-}
-
 /// The commonest mistakes. The operator checks the merged pod for the rest.
 fn pod_rules() -> Vec<Rule> {
     const CONTAINER: &str = "spec.podTemplate.spec.containers.*";
@@ -338,32 +315,4 @@ fn pod_rules() -> Vec<Rule> {
             "this volume holds the data or the agent: choose another name",
         ),
     ]
-}
-
-/// Any pod template, with just the fields that `pod_rules` reads spelt out.
-pub(crate) fn pod_template(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    let open = |description: &str, required: &[&str], properties: Value| {
-        json!({"type": "object", "description": description, "required": required, "properties": properties,
-            "x-kubernetes-preserve-unknown-fields": true})
-    };
-    let text = |description: &str| json!({"type": "string", "maxLength": 1024, "description": description});
-    let list = |description: &str, items: Value| json!({"type": "array", "maxItems": 64, "description": description, "items": items});
-    let words = |description: &str| json!({"type": "array", "description": description, "items": {"type": "string"}});
-    let mount =
-        open("A mount.", &["mountPath"], json!({"mountPath": text("Where it is mounted.")}));
-    let container = open(
-        "A container.",
-        &["name"],
-        json!({
-            "name": text("postgres, to change the generated container; any other name adds one."),
-            "image": text("The image of an added container."),
-            "command": words("The command of an added container."),
-            "args": words("The arguments of an added container."),
-            "volumeMounts": list("Merged by mountPath.", mount),
-        }),
-    );
-    let volume = open("A volume.", &["name"], json!({"name": text("The volume's name.")}));
-    let spec = json!({"containers": list("Merged by name.", container), "volumes": list("Merged by name.", volume)});
-    let template = open("", &[], json!({"spec": open("Any field of a pod's spec.", &[], spec)}));
-    schemars::Schema::try_from(template).unwrap_or_default()
 }

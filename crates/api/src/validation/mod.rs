@@ -4,6 +4,7 @@ mod access;
 mod backups;
 mod cloud_sql;
 mod cluster;
+mod schemas;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -12,16 +13,35 @@ pub use access::access_crd;
 pub use backups::backup_crd;
 pub use cloud_sql::cloud_sql_crd;
 pub use cluster::crd;
-pub(crate) use cluster::{parameters, pod_template, quantities};
+pub(crate) use schemas::{any_object, parameters, pod_template, quantities};
 
 const DURATION: &str =
     r"self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]+)?s|[0-9]+ms)?$') && self != ''";
+const TIME_ZONE: &str =
+    "self.matches('^[A-Z][^:]*$') && self != 'Local' && timestamp(0).getHours(self) >= 0";
+const SIZE: &str = r"self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])$')";
+const RESERVED_ROLE: &str = "^(postgres|public|none|pg_.*|pgkeel.*)$";
+
+/// What `RESERVED_ROLE` matches, for a manifest that has not been through the API server.
+pub fn is_reserved_role(name: &str) -> bool {
+    ["postgres", "public", "none"].contains(&name)
+        || ["pg_", "pgkeel"].iter().any(|it| name.starts_with(it))
+}
 
 /// A field's path, with `*` for a list's items, and what must hold there.
 type Rule = (String, Value);
 
 fn rule(path: &str, holds: impl Into<String>, message: impl Into<String>) -> Rule {
     (path.to_owned(), json!({"rule": holds.into(), "message": message.into()}))
+}
+
+/// For the name of a role or a database.
+fn postgres_name(path: &str) -> Rule {
+    rule(
+        path,
+        "size(bytes(self)) <= 63 && !self.matches('[[:cntrl:]]')",
+        "use at most 63 bytes, and no control characters",
+    )
 }
 
 fn between(low: &str, high: &str) -> String {
@@ -62,11 +82,6 @@ fn remove_defaults(schema: &mut Value) {
         fields.remove("default");
         fields.values_mut().for_each(remove_defaults);
     }
-}
-
-/// Any object. It is kept whole, so that fields newer than this program work too.
-pub(crate) fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[cfg(test)]

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use pgkeel_api::parse_bytes;
 use pgkeel_inject::neighbours::{KNOWN, Neighbour, identify};
+use pgkeel_inject::{containers, items};
 use serde_json::{Value, json};
 
-use super::{items, text};
+use super::text;
 
 const LISTS: [&str; 2] = ["initContainers", "containers"];
 /// The API server fills these in, or its own admission does.
@@ -47,10 +48,6 @@ pub struct Change {
     pub container: Option<String>,
     /// Our program cannot run with it.
     pub breaks: bool,
-}
-
-pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    LISTS.into_iter().flat_map(|list| items(&pod["spec"][list]))
 }
 
 fn named<'a>(mut all: impl Iterator<Item = &'a Value>, name: &Value) -> Option<&'a Value> {

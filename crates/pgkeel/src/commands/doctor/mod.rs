@@ -153,10 +153,6 @@ fn sample(image: &str) -> Result<PostgresCluster> {
     Ok(PostgresCluster::new("sample", serde_json::from_value(spec)?))
 }
 
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::core::{Selector, SelectorExt};
 use kube::{Api, ResourceExt};
 use pgkeel_api::names::{AGENT_PORT, POSTGRES_PORT};
+use pgkeel_inject::items;
 use pgkeel_inject::neighbours::{KNOWN, identify};
 use pgkeel_operator::cluster::trial::PodKind;
 use serde_json::{Value, from_value, json};
@@ -14,7 +15,7 @@ use serde_json::{Value, from_value, json};
 use super::changes::{Author, changes};
 use super::finding::{Area, Finding};
 use super::pods::{Admitted, words};
-use super::{Place, items, text};
+use super::{Place, text};
 
 const AREA: Area = Area::Neighbours;
 

@@ -8,12 +8,13 @@ use k8s_openapi::api::authorization::v1::{
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use pgkeel_api::{PostgresCluster, names};
+use pgkeel_inject::items;
 use pgkeel_operator::{Install, NAME, manifests};
 use serde_json::{from_value, json};
 
 use super::finding::{Area, Finding};
 use super::operator::Installed;
-use super::{Place, items, text};
+use super::{Place, text};
 
 const AT_ONCE: usize = 8;
 const LEASES: &str = "coordination.k8s.io";

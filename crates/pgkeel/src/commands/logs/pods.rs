@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, LogParams};
 use kube::{Api, Client, ResourceExt};
-use pgkeel_api::names::{CLUSTER_LABEL, CONTAINER, GATEWAY_LABEL, JOB_LABEL};
+use pgkeel_api::names::{CLUSTER_LABEL, CONTAINER, DEFAULT_CONTAINER, GATEWAY_LABEL, JOB_LABEL};
 use pgkeel_telemetry::{Entry, Level};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -148,7 +148,7 @@ async fn sources(remote: &Remote, instance: Option<&str>, all: bool) -> Result<S
             ListParams::default().labels(&format!("{label}={}", remote.name)),
         );
         for pod in remote.ask_api(api.list(&ours)).await? {
-            let named = pod.annotations().get("kubectl.kubernetes.io/default-container");
+            let named = pod.annotations().get(DEFAULT_CONTAINER);
             let container =
                 named.filter(|_| label != CLUSTER_LABEL).map_or(CONTAINER, String::as_str);
             let mut all = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());

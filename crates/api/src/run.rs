@@ -1,0 +1,50 @@
+//! How a Job's work stands, be it a backup, a restore, an import or a verification.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Completed,
+    Failed,
+}
+
+/// How a Job's work stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Run {
+    /// Pending, Running, Completed or Failed.
+    pub phase: Phase,
+    /// What it waits for, what it did, or why it failed.
+    pub message: String,
+    /// The percentage that has been copied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<i32>,
+    /// When its first Job was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// When it was found to have completed or failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+    /// Its latest Job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// How many Jobs it has had.
+    pub attempts: i32,
+    /// Why the after command failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_failure: Option<String>,
+    /// The end of the Job's log, since its pod may be gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+}
+
+impl Run {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Completed | Phase::Failed)
+    }
+}

@@ -1,0 +1,82 @@
+//! What goes into `spec.roles` and `spec.databases`.
+
+use pgkeel_api::is_reserved_role;
+use serde_json::{Value, json};
+
+use crate::Fate;
+use crate::draft::{Draft, push, set};
+use crate::field::Field;
+
+impl Draft<'_> {
+    /// `role` has its attributes. `old_secret` is where the old operator keeps its password.
+    pub fn role(&mut self, field: &Field, name: &str, mut role: Value, old_secret: Option<String>) {
+        if is_reserved_role(name) {
+            field.note(
+                Fate::Dropped,
+                "this role's name is reserved; `pgkeel psql` is the superuser",
+            );
+            return field.settle();
+        }
+        role["name"] = name.into();
+        if self.choices.keeps_passwords && role["login"] != false {
+            let old = old_secret.filter(|_| role.get("passwordSecretRef").is_none());
+            set(&mut role, "passwordSecretRef", old.map(password_in));
+        }
+        match self.find("roles", name) {
+            Some(Value::Object(known)) => {
+                known.extend(role.as_object().cloned().unwrap_or_default())
+            }
+            _ => push(&mut self.spec["roles"], role),
+        }
+    }
+
+    /// After the roles. Returns the database, unless it cannot be declared.
+    pub fn database(&mut self, field: &Field, name: &str, owner: &str) -> Option<&mut Value> {
+        if ["postgres", "template0", "template1"].contains(&name) {
+            field.leave("this database is Postgres's own");
+            return None;
+        }
+        let mut owner = owner.to_owned();
+        if is_reserved_role(&owner) {
+            owner =
+                if is_reserved_role(name) { format!("owner_of_{name}") } else { name.to_owned() };
+            let why = format!("its owner's name is reserved, so the role {owner:?} owns it");
+            field.note(Fate::Changed, &why);
+        }
+        if self.find("roles", &owner).is_none() {
+            push(&mut self.spec["roles"], json!({"name": owner}));
+            field.note(Fate::Changed, &format!("the role {owner:?} is declared, to own it"));
+        }
+        if self.find("databases", name).is_none() {
+            push(&mut self.spec["databases"], json!({"name": name, "owner": owner}));
+        }
+        self.find("databases", name)
+    }
+
+    pub fn find(&mut self, list: &str, name: &str) -> Option<&mut Value> {
+        self.spec[list].as_array_mut()?.iter_mut().find(|it| it["name"] == name)
+    }
+}
+
+pub fn password_in(secret: String) -> Value {
+    json!({"name": secret, "key": "password"})
+}
+
+/// Sets what a word of `CREATE ROLE` says, if it is one that stands alone.
+pub fn attribute(role: &mut Value, word: &str) -> Option<()> {
+    let word = word.to_ascii_lowercase();
+    let (word, is_on) = word.strip_prefix("no").map_or((&*word, true), |rest| (rest, false));
+    let field = match word {
+        "login" | "superuser" | "replication" | "inherit" => word,
+        "createdb" => "createDatabase",
+        "createrole" => "createRole",
+        "bypassrls" => "bypassRls",
+        _ => return None,
+    };
+    role[field] = is_on.into();
+    Some(())
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
