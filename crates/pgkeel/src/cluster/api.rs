@@ -12,8 +12,10 @@ use tokio::time::timeout;
 use crate::near;
 
 pub const API_LIMIT: Duration = Duration::from_secs(10);
+/// Longer than the API server gives admission webhooks.
+pub const PATIENT_LIMIT: Duration = Duration::from_secs(40);
 
-/// As kubectl would find it. Every request is bounded.
+/// As kubectl would find it.
 pub async fn config(context: Option<String>) -> Result<Config> {
     let file = Kubeconfig::read();
     if let (Some(context), Ok(file)) = (&context, &file) {
@@ -32,7 +34,9 @@ pub async fn config(context: Option<String>) -> Result<Config> {
     };
     let mut config =
         found.context("no usable kubeconfig was found (set KUBECONFIG, or use --dir)")?;
-    (config.connect_timeout, config.read_timeout) = (Some(API_LIMIT / 2), Some(API_LIMIT * 4));
+    (config.connect_timeout, config.read_timeout) = (Some(API_LIMIT / 2), Some(PATIENT_LIMIT));
+    // Or the time that a connection lay in the pool would count against its next request.
+    config.reset_reader_on_write = true;
     Ok(config)
 }
 
@@ -41,19 +45,36 @@ pub async fn answer<T>(
     config: &Config,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<Result<T, Box<kube::core::Status>>> {
-    let server = config.cluster_url.to_string();
-    let server = server.trim_end_matches('/');
-    let why = match timeout(API_LIMIT, request).await {
-        Ok(Ok(answer)) => return Ok(Ok(answer)),
-        Ok(Err(kube::Error::Api(refusal))) if refusal.code == 401 => {
+    let why = match within(API_LIMIT, config, request).await? {
+        Ok(answer) => return Ok(Ok(answer)),
+        Err(kube::Error::Api(refusal)) if refusal.code == 401 => {
+            let server = server(config);
             bail!("the API server at {server} does not accept your credentials; log in again")
         }
-        Ok(Err(kube::Error::Api(refusal))) if refusal.code < 500 => return Ok(Err(refusal)),
-        Ok(Err(kube::Error::Api(failure))) => format!("it answered {}", failure.code),
-        Ok(Err(cause)) => anyhow::Error::new(cause).root_cause().to_string(),
-        Err(_) => format!("it did not answer in {API_LIMIT:?}"),
+        Err(kube::Error::Api(refusal)) if refusal.code < 500 => return Ok(Err(refusal)),
+        Err(kube::Error::Api(failure)) => format!("it answered {}", failure.code),
+        Err(cause) => anyhow::Error::new(cause).root_cause().to_string(),
     };
-    bail!("cannot reach the API server at {server}: {why}; check the network, and --context")
+    Err(out_of_reach(config, &why))
+}
+
+/// The client's own timeouts bound no request: for minutes it repeats one that gets 429, 503 or 504.
+pub async fn within<T>(
+    limit: Duration,
+    config: &Config,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<kube::Result<T>> {
+    let silent = |_| out_of_reach(config, &format!("it did not answer in {limit:?}"));
+    timeout(limit, request).await.map_err(silent)
+}
+
+fn out_of_reach(config: &Config, why: &str) -> anyhow::Error {
+    let server = server(config);
+    anyhow!("cannot reach the API server at {server}: {why}; check the network, and --context")
+}
+
+fn server(config: &Config) -> String {
+    config.cluster_url.to_string().trim_end_matches('/').to_owned()
 }
 
 /// What is said when there is no cluster `name` in `namespace`.
@@ -100,7 +121,28 @@ fn advice(namespace: &str, name: &str, known: &[(String, String)]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_the_client_keeps_repeating_is_given_up() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                while stream.read(&mut [0; 4096]).await.is_ok_and(|count| count > 0) {
+                    let busy = b"HTTP/1.1 503 Busy\r\ncontent-length: 0\r\n\r\n";
+                    stream.write_all(busy).await.ok();
+                }
+            }
+        });
+        let mut config = Config::new(url.parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let client = Client::try_from(config.clone()).unwrap();
+        let asked = within(Duration::from_millis(100), &config, client.apiserver_version()).await;
+        assert!(asked.unwrap_err().to_string().contains(&format!("{url}: it did not answer")));
+    }
 
     #[test]
     fn a_slip_in_the_name_or_the_namespace_is_named() {

@@ -19,7 +19,7 @@ use pgkeel_operator::cluster::{Instance, list_instances};
 use pgkeel_store::{LeaseStore, Store};
 use tokio::time::{sleep, timeout};
 
-use super::api::{self, API_LIMIT};
+use super::api::{self, API_LIMIT, PATIENT_LIMIT};
 use super::ask_agent;
 use super::view::{Facts, PodDetails, View};
 use crate::arguments::Target;
@@ -59,6 +59,14 @@ impl Remote {
     /// Awaits a request, and fails in one line.
     pub async fn ask_api<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         api::answer(&self.config, request).await?.map_err(|refusal| anyhow!("{}", refusal.message))
+    }
+
+    /// For a write, which webhooks may delay, and for following it. The inner error is the client's.
+    pub async fn patiently<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<kube::Result<T>> {
+        api::within(PATIENT_LIMIT, &self.config, request).await
     }
 
     pub async fn resource(&self) -> Result<PostgresCluster> {

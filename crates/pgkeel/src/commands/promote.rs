@@ -50,9 +50,9 @@ pub async fn run(options: Options) -> Result<()> {
     let mark = (!options.cancel).then(|| cluster.promotion_mark(promotion));
     let mark = Patch::Merge(json!({"metadata": {"annotations": {PROMOTE: mark}}}));
     let clusters = remote.api::<PostgresCluster>();
-    clusters
-        .patch_metadata(name, &PatchParams::default(), &mark)
-        .await
+    remote
+        .patiently(clusters.patch_metadata(name, &PatchParams::default(), &mark))
+        .await?
         .context("cannot mark the cluster")?;
     if options.cancel {
         say(format_args!("{name} goes on following its source, unless the promotion had begun."));

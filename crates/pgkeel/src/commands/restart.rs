@@ -30,9 +30,10 @@ pub async fn run(options: Options) -> Result<()> {
         bail!("to restart a `dev up` cluster, press Ctrl-C and start it again");
     };
     let primary = remote.resource().await?.status.and_then(|status| status.primary);
-    let pods = || list_instances(&remote.client, &remote.namespace, &remote.name);
+    let api = remote.api::<Pod>();
+    let pods = || remote.patiently(list_instances(&remote.client, &remote.namespace, &remote.name));
     // The mark is on the pods, so it goes with them, and no GitOps tool sees a change.
-    let mut in_order: Vec<_> = pods().await?.into_iter().collect();
+    let mut in_order: Vec<_> = pods().await??.into_iter().collect();
     // Marked alone for a moment, the primary would hand over to a pod that is yet to restart.
     in_order.sort_by_key(|(name, _)| primary.as_ref() == Some(name));
     for (name, pod) in in_order {
@@ -40,7 +41,7 @@ pub async fn run(options: Options) -> Result<()> {
             json!({"metadata": {"uid": pod.uid, "annotations": {RESTART: "requested"}}}),
         );
         let marked =
-            remote.api::<Pod>().patch_metadata(&name, &PatchParams::default(), &mark).await;
+            remote.patiently(api.patch_metadata(&name, &PatchParams::default(), &mark)).await?;
         marked.with_context(|| format!("cannot mark {name}"))?;
     }
     say(format_args!(
@@ -54,7 +55,7 @@ pub async fn run(options: Options) -> Result<()> {
     let (mut told, mut told_at) = (String::new(), Instant::now());
     let spinner = crate::terminal::spinner("");
     loop {
-        let all = pods().await?;
+        let all = pods().await??;
         let remaining = all.values().filter(|pod| pod.restart_requested).count();
         spinner.set_message(format!("{remaining} of {} still to restart", all.len()));
         let view = remote.view().await?;

@@ -53,7 +53,7 @@ pub async fn run(options: Options) -> Result<()> {
         return say_yaml(&[json!(new)]);
     }
     let api = remote.api::<PostgresCluster>();
-    let mut new = match api.create(&PostParams::default(), &new).await {
+    let mut new = match remote.patiently(api.create(&PostParams::default(), &new)).await? {
         Err(kube::Error::Api(said)) if said.code == 409 => {
             bail!("{name} exists, and no restore overwrites a cluster; choose another name")
         }
@@ -83,7 +83,7 @@ pub async fn run(options: Options) -> Result<()> {
             say(format_args!("{said} {name} is ready."));
             return Ok(());
         }
-        new = api.get(name).await.context("cannot read the new cluster")?;
+        new = remote.patiently(api.get(name)).await?.context("cannot read the new cluster")?;
     }
 }
 

@@ -44,9 +44,9 @@ pub async fn run(options: Options) -> Result<()> {
     let mut backup = PostgresBackup::new("", spec);
     (backup.metadata.name, backup.metadata.generate_name) =
         (options.name, Some(format!("{}-", remote.name)));
-    let mut backup = api
-        .create(&PostParams::default(), &backup)
-        .await
+    let mut backup = remote
+        .patiently(api.create(&PostParams::default(), &backup))
+        .await?
         .context("cannot create the PostgresBackup")?;
     let (name, mut progress) = (backup.name_any(), Progress::new()?);
     note(format_args!("Backing {} up, as {name}. It goes on if you stop watching.", remote.name));
@@ -56,7 +56,8 @@ pub async fn run(options: Options) -> Result<()> {
             .await
             .with_context(|| format!("{name} failed"))?
     {
-        backup = api.get(&name).await.context("cannot read the PostgresBackup")?;
+        backup =
+            remote.patiently(api.get(&name)).await?.context("cannot read the PostgresBackup")?;
     }
     let status = backup.status.clone().unwrap_or_default();
     status.run.after_failure.iter().for_each(warn);

@@ -37,7 +37,7 @@ pub async fn dry_run<K: kube::Resource<DynamicType = ()>>(
         PostParams { dry_run: true, field_manager: None },
         serde_json::from_value(object.clone())?,
     );
-    match api.create(&params, &object).await {
+    match remote.patiently(api.create(&params, &object)).await? {
         Ok(got) => Ok(Ok(json!(got))),
         Err(kube::Error::Api(said))
             if said.message.contains("cannot create resource")
