@@ -197,9 +197,11 @@ fn judge_policies(policies: &Value, pod: &Value, is_ambient: bool) -> Option<Fin
                 let range = it["port"]
                     .as_u64()
                     .map(|first| first..=it["endPort"].as_u64().unwrap_or(first));
-                it["port"].is_null()
+                let is_tcp = it["protocol"].is_null() || it["protocol"] == "TCP";
+                let is_port = it["port"].is_null()
                     || it["port"] == name
-                    || range.is_some_and(|it| it.contains(&port.into()))
+                    || range.is_some_and(|it| it.contains(&port.into()));
+                is_tcp && is_port
             };
             let opens = |rule: &Value| {
                 items(&rule["ports"]).is_empty() || items(&rule["ports"]).iter().any(covers)
@@ -243,6 +245,7 @@ mod tests {
             closed(json!({}), json!([{"port": "postgres"}, {"port": 8000, "endPort": 9000}])),
             Some(vec![])
         );
+        assert_eq!(closed(json!({}), json!([{"protocol": "UDP"}])).unwrap().len(), 2);
         assert_eq!(closed(json!({"matchLabels": {"a": "other"}}), json!([{"port": 1}])), None);
     }
 

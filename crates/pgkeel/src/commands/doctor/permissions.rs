@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use pgkeel_api::{PostgresCluster, names};
 use pgkeel_inject::items;
 use pgkeel_operator::{Install, NAME, manifests};
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 
 use super::finding::{Area, Finding};
 use super::operator::Installed;
@@ -20,17 +20,22 @@ const AT_ONCE: usize = 8;
 const LEASES: &str = "coordination.k8s.io";
 
 /// The verb, the group, the resource, and what needs it.
-const YOURS: [(&str, &str, &str, &str); 10] = [
+const YOURS: [(&str, &str, &str, &str); 14] = [
     ("get", "pgkeel.io", "postgresclusters", "every command"),
     ("get", LEASES, "leases", "status, psql and logs"),
     ("list", "", "pods", "status, psql and logs"),
+    // A WebSocket begins with a GET. From Kubernetes 1.35 it takes `create` as well.
+    ("get", "", "pods/portforward", "lag and disk in status"),
     ("create", "", "pods/portforward", "lag and disk in status"),
+    ("get", "", "pods", "psql"),
     ("create", "", "pods/exec", "psql"),
     ("get", "", "pods/log", "logs"),
     ("patch", LEASES, "leases", "switchover and failover"),
     ("patch", "", "pods", "restart"),
     ("create", "pgkeel.io", "postgresbackups", "backup"),
+    ("get", "pgkeel.io", "postgresbackups", "backup"),
     ("create", "pgkeel.io", "postgresclusters", "restore"),
+    ("patch", "pgkeel.io", "postgresclusters", "promote"),
 ];
 
 /// One thing that somebody must be able to do, and its words.
@@ -136,7 +141,7 @@ async fn lacking(place: &Place, user: Option<&str>, needs: Vec<Need>) -> Result<
                 remote.ask_api(api.create(&params, &from_value(review)?)).await?.status
             }
             Some(user) => {
-                let groups = json!(["system:authenticated", "system:serviceaccounts"]);
+                let groups = groups_of(user);
                 (review["spec"]["user"], review["spec"]["groups"]) = (user.into(), groups);
                 let api = Api::<SubjectAccessReview>::all(place.client());
                 remote.ask_api(api.create(&params, &from_value(review)?)).await?.status
@@ -147,4 +152,21 @@ async fn lacking(place: &Place, user: Option<&str>, needs: Vec<Need>) -> Result<
     let answers: Vec<_> =
         futures::stream::iter(needs).map(&ask).buffered(AT_ONCE).try_collect().await?;
     Ok(answers.into_iter().flatten().collect())
+}
+
+/// A review takes the groups as it is told them. These are a ServiceAccount's.
+fn groups_of(user: &str) -> Value {
+    let namespace = user.split(':').nth(2).unwrap_or_default();
+    let own = format!("system:serviceaccounts:{namespace}");
+    json!(["system:authenticated", "system:serviceaccounts", own])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_is_in_the_group_of_its_namespace() {
+        assert_eq!(groups_of("system:serviceaccount:db:shop")[2], "system:serviceaccounts:db");
+    }
 }

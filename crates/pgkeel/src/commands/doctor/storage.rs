@@ -1,5 +1,7 @@
 //! Whether volumes can be had, and can grow.
 
+use std::cmp::Reverse;
+
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt};
@@ -12,6 +14,10 @@ use super::pods::dry_run;
 use crate::near;
 
 const AREA: Area = Area::Storage;
+const DEFAULT_MARKS: [&str; 2] = [
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+];
 
 /// `wanted` are the claims that the operator would make for `cluster`, or for a sample.
 pub async fn check(place: &Place, cluster: Option<&String>, wanted: &[Value]) -> Vec<Finding> {
@@ -71,15 +77,22 @@ fn judge_claim(claim: &PersistentVolumeClaim, namespace: &str) -> Option<Finding
     }
 }
 
-fn judge_class(asked: Option<&str>, all: &[StorageClass], are_bound: bool) -> Vec<Finding> {
-    let is_it = |it: &&StorageClass| match asked {
-        Some(name) => it.name_any() == name,
-        None => it
-            .annotations()
-            .get("storageclass.kubernetes.io/is-default-class")
-            .is_some_and(|it| it == "true"),
+/// Of several, Kubernetes takes the newest, and then the first by name.
+fn default_class(all: &[StorageClass]) -> Option<&StorageClass> {
+    let is_default = |class: &&StorageClass| {
+        DEFAULT_MARKS
+            .iter()
+            .any(|mark| class.annotations().get(*mark).is_some_and(|it| it == "true"))
     };
-    let Some(class) = all.iter().find(is_it) else {
+    all.iter().filter(is_default).min_by_key(|it| (Reverse(it.creation_timestamp()), it.name_any()))
+}
+
+fn judge_class(asked: Option<&str>, all: &[StorageClass], are_bound: bool) -> Vec<Finding> {
+    let found = match asked {
+        Some(name) => all.iter().find(|it| it.name_any() == name),
+        None => default_class(all),
+    };
+    let Some(class) = found else {
         let names: Vec<_> = all.iter().map(ResourceExt::name_any).collect();
         let advice = near::advice(asked.unwrap_or_default(), &names);
         let fix =
@@ -120,6 +133,24 @@ fn judge_class(asked: Option<&str>, all: &[StorageClass], are_bound: bool) -> Ve
 mod tests {
     use super::super::finding::Severity;
     use super::*;
+
+    #[test]
+    fn the_newest_default_class_counts_by_either_mark() {
+        let class = |name: &str, year: u32, mark: &str| {
+            let created = format!("{year}-01-01T00:00:00Z");
+            let metadata = serde_json::json!({"name": name, "creationTimestamp": created, "annotations": {mark: "true"}});
+            serde_json::from_value(serde_json::json!({"metadata": metadata, "provisioner": "p"}))
+                .unwrap()
+        };
+        let [mark, beta] = DEFAULT_MARKS;
+        let all = [
+            class("a", 2024, mark),
+            class("c", 2025, mark),
+            class("b", 2025, beta),
+            class("d", 2026, "other"),
+        ];
+        assert_eq!(default_class(&all).unwrap().name_any(), "b");
+    }
 
     #[test]
     fn a_missing_class_is_a_problem_until_the_volumes_exist() {
