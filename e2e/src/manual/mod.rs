@@ -1,5 +1,6 @@
 //! The manual and the examples, as things to run and check.
 
+mod architecture;
 mod links;
 pub mod markdown;
 mod reader;
