@@ -17,7 +17,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use pgkeel_backup::job::RESTORED_DIR;
+use pgkeel_backup::job::{ASIDE_DIR, RESTORED_DIR, place_aside};
 use pgkeel_election::{Data, FormatError, OldData, Record, decode_versioned, encode_versioned};
 use pgkeel_postgres::DATA_DIR;
 use pgkeel_postgres::config::Parameters;
@@ -99,7 +99,7 @@ impl Volume {
     }
 
     fn aside(&self) -> Result<Vec<PathBuf>> {
-        let entries = unless_missing(fs::read_dir(self.root.join("set-aside")))?;
+        let entries = unless_missing(fs::read_dir(self.root.join(ASIDE_DIR)))?;
         entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
     }
 
@@ -179,7 +179,7 @@ impl Volume {
         }
         let to = match old {
             OldData::Delete => self.incoming(),
-            OldData::SetAside => self.place_aside("data")?,
+            OldData::SetAside => place_aside(&self.root, "data")?,
         };
         fs::rename(self.data(), &to)
             .with_context(|| format!("cannot move the data to {}", to.display()))?;
@@ -213,7 +213,7 @@ impl Volume {
 
     /// Keeps copies of WAL files that a rewind is about to erase.
     pub fn set_wal_aside(&self, segments: &[PathBuf]) -> Result<()> {
-        let dir = self.place_aside("wal")?;
+        let dir = place_aside(&self.root, "wal")?;
         fs::create_dir(&dir)?;
         for segment in segments {
             let copy = dir.join(segment.file_name().unwrap_or_default());
@@ -225,7 +225,7 @@ impl Volume {
 
     /// The names of what has been set aside.
     pub fn list_aside(&self) -> Vec<String> {
-        let entries = fs::read_dir(self.root.join("set-aside")).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.root.join(ASIDE_DIR)).into_iter().flatten().flatten();
         entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
     }
 
@@ -272,15 +272,6 @@ impl Volume {
             MARKER,
             &Marker { cluster: self.cluster.clone(), system_id: system_id(dir)?, data },
         )
-    }
-
-    fn place_aside(&self, what: &str) -> Result<PathBuf> {
-        let dir = self.root.join("set-aside");
-        fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        let place =
-            dir.join(format!("{}-{what}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
-        tracing::warn!("setting {what} aside in {}", place.display());
-        Ok(place)
     }
 
     fn own(&self, file: &str) -> PathBuf {

@@ -8,6 +8,7 @@ mod dumps;
 mod failover;
 mod full_disk;
 mod gateway;
+mod imports;
 mod inject;
 mod install;
 mod moves;

@@ -5,6 +5,7 @@ mod backup;
 mod fetch;
 mod import;
 mod restore;
+mod volume;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -20,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use crate::catalog::Target;
 use crate::{Failure, agents};
 pub use fetch::fetch_wal;
-pub use restore::RESTORED_DIR;
+pub use volume::{ASIDE_DIR, RESTORED_DIR, place_aside};
 
 /// It holds the [`Task`]. The command line stays a few plain words, which any entrypoint can pass on.
 pub const TASK_VARIABLE: &str = "PGKEEL_TASK";
@@ -149,7 +150,7 @@ async fn work(task: &Task) -> Result<Done, Failure> {
     match &task.work {
         Work::Backup(order) => backup::back_up(task, &bundle, order).await,
         Work::Restore(target) => restore::restore(task, &bundle, target).await,
-        Work::Look => restore::existing_data(task)
+        Work::Look => volume::existing_data(&task.volume)
             .ok_or_else(|| Failure::passing("the volume is empty, so the restore can begin")),
         Work::Verify { repository } => restore::verify(task, &bundle, repository).await,
         Work::Follow { slot } => import::follow(task, &bundle, slot.as_deref()).await,

@@ -1,13 +1,12 @@
 //! Restoring a backup and replaying its WAL: for a new cluster, or to show that it can be done.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use pgkeel_bundle::{Bundle, Repository};
 use pgkeel_election::{Backup, History};
-use pgkeel_postgres::DATA_DIR;
 use pgkeel_postgres::config::Parameters;
 use pgkeel_postgres::process::Runner;
 use pgkeel_postgres::programs::Programs;
@@ -15,13 +14,12 @@ use pgkeel_postgres::recovery::{EndedEarly, Recovered, check_pages, recover};
 use tokio::time::sleep;
 
 use super::fetch::{FAILURE_FILE, OUTAGE_LIMIT, REACHED_FILE};
+use super::volume::{RESTORED_DIR, existing_data, hand_over, remove};
 use super::{Done, Task, tell_progress};
 use crate::catalog::{Catalog, Target};
 use crate::segment::timeline_of;
 use crate::{Failure, PgBackRest, Reach, agents, own_command};
 
-/// Where finished data waits, below the mount point, for the cluster's first instance.
-pub const RESTORED_DIR: &str = "restored";
 const LONGEST_FUTILE_ATTEMPT: Duration = Duration::from_secs(600);
 /// pgBackRest waits several times this before it gives a cause.
 const REACH_PATIENCE: Duration = Duration::from_secs(3);
@@ -34,13 +32,8 @@ struct Restorer<'a> {
     data: PathBuf,
 }
 
-pub fn existing_data(task: &Task) -> Option<Done> {
-    let has_data = fs::read_dir(task.volume.join(DATA_DIR)).is_ok_and(|mut it| it.next().is_some());
-    has_data.then(|| Done { backup: None, message: "the volume already holds data".into() })
-}
-
 pub async fn restore(task: &Task, bundle: &Bundle, target: &Target) -> Result<Done, Failure> {
-    if let Some(left_alone) = existing_data(task) {
+    if let Some(left_alone) = existing_data(&task.volume) {
         return Ok(left_alone);
     }
     let source = bundle
@@ -62,8 +55,7 @@ pub async fn restore(task: &Task, bundle: &Bundle, target: &Target) -> Result<Do
     recovered.stop(&restorer.data).await?;
     restorer.check_end(&catalog, target)?;
 
-    fs::rename(&restorer.data, task.volume.join(RESTORED_DIR))?;
-    fs::File::open(&task.volume)?.sync_all()?;
+    hand_over(&task.volume, &restorer.data)?;
     remove(&task.volume.join(WORK_DIR)).ok();
     let covered =
         catalog.marker.as_ref().and_then(|it| it.covered_at).filter(|_| *target == Target::End);
@@ -106,10 +98,6 @@ pub async fn is_source_within_reach(task: &Task, bundle: &Bundle) -> bool {
     };
     let passing = ask.await.err().filter(|failure| !failure.is_lasting);
     passing.inspect(|failure| tracing::warn!("waiting for the repository: {failure}")).is_none()
-}
-
-pub fn remove(dir: &Path) -> std::io::Result<()> {
-    if dir.exists() { fs::remove_dir_all(dir) } else { Ok(()) }
 }
 
 /// Waits out an outage of the repository.

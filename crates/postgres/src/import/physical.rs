@@ -17,7 +17,7 @@ use crate::postmaster::{self, Postmaster, StartAs};
 use crate::process::{Child, goes_idle};
 use crate::recovery::{PORT, configure, stop};
 use crate::session::{Session, lsn};
-use crate::wal;
+use crate::{history, wal};
 
 /// Where the source stands.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,8 @@ pub struct Replayed {
     pub last_commit: Option<String>,
     /// Some transaction has written, and has not ended.
     pub has_open_writes: bool,
+    /// Postgres pauses for good at WAL whose source has higher limits than it was started with.
+    pub is_paused: bool,
 }
 
 pub struct Follower<'a> {
@@ -105,6 +107,11 @@ impl Importer<'_> {
         ];
         let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         configure(&self.runner, &self.data, &self.run_dir, self.parameters, settings).await?;
+        // A source that was restored has sent the history of a timeline that the copy is not on.
+        // Postgres would aim for that one, and refuse to start.
+        if let Ok(end) = wal::end(&self.data, None) {
+            history::remove_later_than(&self.data, end.timeline)?;
+        }
         postmaster::prepare(&self.data, StartAs::Follower)?;
         let postmaster =
             Postmaster::start(&self.runner, &self.data, &self.run_dir, PORT, StartAs::Follower)?;
@@ -129,7 +136,7 @@ impl Follower<'_> {
 
     pub async fn replayed(&self) -> Result<Replayed> {
         let sql = "SELECT pg_last_wal_replay_lsn(), pg_last_xact_replay_timestamp()::text, \
-            age(pg_snapshot_xmin(pg_current_snapshot())::xid) > 0";
+            age(pg_snapshot_xmin(pg_current_snapshot())::xid) > 0, pg_is_wal_replay_paused()";
         let (row, data) = (self.session().await?.row(sql).await?, &self.importer.data);
         let lsn = lsn(&row, 0)?;
         Ok(Replayed {
@@ -137,6 +144,7 @@ impl Follower<'_> {
             end: Position { lsn, ..wal::end(data, Some(lsn))? },
             last_commit: row.try_get(1)?,
             has_open_writes: row.try_get(2)?,
+            is_paused: row.try_get(3)?,
         })
     }
 

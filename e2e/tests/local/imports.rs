@@ -1,0 +1,105 @@
+//! A physical import's Job, run as the operator would run it, when its source is lost.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal::SIGQUIT;
+use pgkeel_e2e::{Dev, eventually, given, mentions, output, output_given, require, signal};
+use serde_json::{Value, json};
+
+const NOBODY: u32 = 65534;
+
+/// Dropping it ends its Postgres too, as the end of a container would.
+struct Job<'a> {
+    dir: &'a Path,
+    process: Child,
+}
+
+impl<'a> Job<'a> {
+    fn start(dir: &'a Path) -> Result<Self> {
+        let task = json!({
+            "work": {"follow": {}}, "before": [], "after": [], "quit": [],
+            "bundle": dir.join("bundle.json"), "scratch": dir, "volume": dir,
+        });
+        let (mut command, log) =
+            (unprivileged(&dir.join("pgkeel")), File::create(dir.join("log"))?);
+        command.arg("job").env("PGKEEL_TASK", task.to_string());
+        command.env("PATH", given("PGKEEL_PG_BIN")?).env("HOME", dir);
+        Ok(Self { dir, process: command.stdout(log.try_clone()?).stderr(log).spawn()? })
+    }
+
+    fn says(&self, parts: &[&str]) -> Result<()> {
+        eventually("the Job", || mentions(&fs::read_to_string(self.dir.join("log"))?, parts))
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).ok();
+        let lock = fs::read_to_string(self.dir.join("importing/copy/postmaster.pid"));
+        if let Some(pid) = lock.ok().and_then(|it| it.lines().next()?.parse().ok()) {
+            signal(&[pid], SIGQUIT);
+            eventually("its end", || require(fs::read_link(format!("/proc/{pid}/cwd")).is_err()))
+                .ok();
+        }
+    }
+}
+
+fn unprivileged(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    if nix::unistd::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir("/");
+    command
+}
+
+/// Gives the Job a bundle that names `source`.
+fn ask(dir: &Path, source: &Dev, promotion: Option<&str>) -> Result<()> {
+    let mut bundle: Value =
+        serde_json::from_slice(&fs::read(source.dir.join("shared/bundle.json"))?)?;
+    let address = &bundle["settings"]["addresses"]["dev-0"];
+    let origin = json!({
+        "host": address["host"], "port": address["port"], "sslMode": "require",
+        "user": "pgkeel_replicator", "identity": bundle["certificates"]["replicator"],
+    });
+    bundle["settings"]["import"] = json!({"origin": origin, "promotion": promotion});
+    fs::write(dir.join("draft"), bundle.to_string())?;
+    fs::set_permissions(dir.join("draft"), Permissions::from_mode(0o644))?;
+    Ok(fs::rename(dir.join("draft"), dir.join("bundle.json"))?)
+}
+
+#[test]
+fn a_copy_outlives_a_source_that_is_made_anew_and_can_be_promoted() -> Result<()> {
+    const KEPT: &[&str] = &["another database system", "promote --force", "delete the cluster"];
+    let (source, dir) = (Dev::up("--instances 1")?, tempfile::tempdir()?);
+    let dir = dir.path();
+    fs::set_permissions(dir, Permissions::from_mode(0o777))?;
+    // Not `fs::copy`: a file that this process has open for writing can be inherited by another test's child.
+    output(Command::new("cp").arg(&source.program).arg(dir.join("pgkeel")))?;
+    source.database()?.query("CREATE TABLE precious AS SELECT 'the only ' || 'row'")?;
+    ask(dir, &source, None)?;
+    let job = Job::start(dir)?;
+    job.says(&["caught up"])?;
+
+    drop((job, source));
+
+    // The first pod finds the copy. The second finds it promoted, and knows nothing of that.
+    let source = Dev::up("--instances 1")?;
+    for _ in 0..2 {
+        ask(dir, &source, None)?;
+        let mut job = Job::start(dir)?;
+        job.says(KEPT)?;
+        ask(dir, &source, Some("Now"))?;
+        job.says(&["success: promoted by force"])?;
+        eventually("its exit", || job.process.try_wait()?.context("it runs"))?;
+    }
+
+    let mut alone = unprivileged(&source.pg_bin.join("postgres"));
+    alone.args(["--single", "-D"]).arg(dir.join("restored")).arg("app");
+    mentions(&output_given(&mut alone, "TABLE precious\n")?, &["the only row"])
+}
