@@ -3,27 +3,22 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use pgkeel_election::{Backup, History, Id, Lsn, Position, decode_versioned, encode_versioned};
-use pgkeel_postgres::history;
+use pgkeel_election::{Backup, History, Id, Lsn, Position};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::pgbackrest::STANZA;
-use crate::segment::{history_file, timeline_of};
-use crate::{Failure, PgBackRest};
+use crate::Failure;
+use crate::segment::timeline_of;
 
 /// The annotations that tie a backup to its resource.
 pub const NAME_TAG: &str = "pgkeel-name";
 pub const UID_TAG: &str = "pgkeel-uid";
-/// It lies among the WAL, where pgBackRest encrypts it and never expires it.
-const MARKER: &str = "pgkeel.json";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     pub system_id: String,
     pub major: String,
     /// The folder of its WAL.
-    archive_id: String,
+    pub(crate) archive_id: String,
     pub newest_wal: Option<String>,
     /// The oldest first.
     pub backups: Vec<Backup>,
@@ -61,112 +56,6 @@ impl fmt::Display for Target {
             Self::Backup(name) => write!(f, "the end of the backup {name}"),
         }
     }
-}
-
-impl PgBackRest {
-    /// None if the path is empty.
-    pub async fn catalog(&self) -> Result<Option<Catalog>, Failure> {
-        let Some(first) = self.list().await? else { return Ok(None) };
-        let marker =
-            self.read(&first, MARKER).await?.map(|text| decode_versioned(&text)).transpose();
-        let marker =
-            marker.map_err(|cause| Failure::lasting(format!("cannot read {MARKER}: {cause}")))?;
-        // Again, so that all the WAL that the marker vouches for is listed.
-        Ok(self.list().await?.map(|catalog| Catalog { marker, ..catalog }))
-    }
-
-    /// As [`Self::catalog`], but for the marker.
-    pub async fn list(&self) -> Result<Option<Catalog>, Failure> {
-        parse(&self.run(&["info", "--output=json"]).await?, |text| self.redact(text))
-    }
-
-    pub async fn has_segment(&self, catalog: &Catalog, name: &str) -> Result<bool, Failure> {
-        let folder = format!("archive/{STANZA}/{}/{}", catalog.archive_id, &name[..16]);
-        Ok(self.run(&["repo-ls", &format!("--filter=^{name}-"), &folder]).await?.contains(name))
-    }
-
-    pub async fn write_marker(&self, marker: &Marker) -> Result<(), Failure> {
-        let file = self.dir().join(MARKER);
-        std::fs::write(&file, encode_versioned(marker))?;
-        self.run(&["archive-push".as_ref(), file.as_os_str()]).await.map(drop)
-    }
-
-    /// None if the archive lacks it.
-    pub async fn history(
-        &self,
-        catalog: &Catalog,
-        timeline: u32,
-    ) -> Result<Option<History>, Failure> {
-        if timeline == 1 {
-            return Ok(Some(History::default()));
-        }
-        Ok(self.read(catalog, &history_file(timeline)).await?.map(|text| history::parse(&text)))
-    }
-
-    /// The names of the archive's history files.
-    pub async fn history_files(&self, catalog: &Catalog) -> Result<String, Failure> {
-        self.run(&[
-            "repo-ls",
-            "--filter=history$",
-            &format!("archive/{STANZA}/{}", catalog.archive_id),
-        ])
-        .await
-    }
-
-    async fn read(&self, catalog: &Catalog, file: &str) -> Result<Option<String>, Failure> {
-        let path = format!("archive/{STANZA}/{}/{file}", catalog.archive_id);
-        match self.run(&["repo-get", "--ignore-missing", &path]).await {
-            Err(Failure { code: Some(1), .. }) => Ok(None),
-            read => read.map(Some),
-        }
-    }
-}
-
-/// `info` ends well whatever it finds, and says the rest in a status.
-fn parse(printed: &str, redact: impl Fn(&str) -> String) -> Result<Option<Catalog>, Failure> {
-    // It quotes a file that it could not decrypt, with no escapes.
-    let all: Value = serde_json::from_str(&printed.replace(char::is_control, " "))
-        .map_err(|cause| Failure::passing(format!("cannot read pgBackRest's list: {cause}")))?;
-    let (stanza, text) = (&all[0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
-    let status = &stanza["repo"][0]["status"];
-    match status["code"].as_u64() {
-        Some(0 | 2 | 6) => {}
-        Some(1 | 3) => return Ok(None),
-        _ => return Err(Failure::explain(&redact(&text(&status["message"])), None)),
-    }
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let database = items(&stanza["db"]).pop().unwrap_or_default();
-    let archive =
-        items(&stanza["archive"]).into_iter().find(|it| it["database"]["id"] == database["id"]);
-    let backup = |it: &Value| {
-        Some(Backup {
-            label: text(&it["label"]),
-            kind: text(&it["type"]),
-            name: text(&it["annotation"][NAME_TAG]),
-            uid: text(&it["annotation"][UID_TAG]),
-            began_at: it["timestamp"]["start"].as_i64()?,
-            // pgBackRest rounds down, and a restore needs a moment that is surely later.
-            ended_at: it["timestamp"]["stop"].as_i64()? + 1,
-            database_bytes: it["info"]["size"].as_u64()?,
-            stored_bytes: it["info"]["repository"]["delta"].as_u64()?,
-            first_wal: text(&it["archive"]["start"]),
-            last_wal: text(&it["archive"]["stop"]),
-            start: it["lsn"]["start"].as_str()?.parse().ok()?,
-            stop: it["lsn"]["stop"].as_str()?.parse().ok()?,
-        })
-    };
-    Ok(Some(Catalog {
-        system_id: database["system-id"].to_string(),
-        major: text(&database["version"]),
-        archive_id: format!("{}-{}", text(&database["version"]), database["id"]),
-        newest_wal: archive.and_then(|it| Some(it["max"].as_str()?.to_owned())),
-        backups: items(&stanza["backup"])
-            .iter()
-            .filter(|it| it["database"]["id"] == database["id"])
-            .filter_map(backup)
-            .collect(),
-        marker: None,
-    }))
 }
 
 impl Catalog {
@@ -264,16 +153,6 @@ mod tests {
     use pgkeel_election::Fork;
 
     use super::*;
-
-    #[test]
-    fn a_wrong_passphrase_is_named_whatever_bytes_it_gave() {
-        let said = "[FormatError] unable to load info file 'backup.info':\\nFormatError: \
-                    key/value found outside of section at line 1: \u{4}\u{fffd}noise";
-        let printed = format!(r#"[{{"repo":[{{"status":{{"code":99,"message":"{said}"}}}}]}}]"#);
-        let failure = parse(&printed, str::to_owned).expect_err("it cannot be read");
-        assert!(failure.is_lasting && failure.message.contains("cannot be decrypted"), "{failure}");
-        assert!(!failure.message.contains("noise"), "{failure}");
-    }
 
     #[test]
     fn a_restore_begins_from_the_newest_backup_that_leads_to_its_target() {

@@ -10,6 +10,7 @@ pub mod catalog;
 mod failure;
 pub mod job;
 mod pgbackrest;
+mod repository;
 pub mod segment;
 pub mod server;
 pub mod tunnel;

@@ -100,7 +100,7 @@ impl<'a> Pusher<'a> {
         pgbackrest.patience = patience;
         let mut found = pgbackrest.catalog().await?;
         if found.is_none() {
-            pgbackrest.run(&["stanza-create"]).await?;
+            pgbackrest.create_stanza().await?;
             found = pgbackrest.catalog().await?;
         }
         let catalog = found.ok_or_else(|| Failure::passing("the repository stays empty"))?;
