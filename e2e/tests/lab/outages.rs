@@ -14,7 +14,8 @@ use crate::restores::{note, restored, rows_of};
 const MIB: i64 = 1 << 20;
 const DIGEST: &str = "SELECT md5(string_agg(md5(it), '' ORDER BY n)) FROM noise";
 
-/// Waits several times, since pgBackRest's own retries take minutes.
+/// Waits for 12 minutes. Behind the relay, pgBackRest 2.55 gives up after a little over 8: three
+/// tries of a file, each with three of a request, each but the very first with a minute of handshakes.
 pub fn at_length<T>(wait: impl Fn() -> Result<T>) -> Result<T> {
     (1..5).find_map(|_| wait().ok()).map_or_else(wait, Ok)
 }

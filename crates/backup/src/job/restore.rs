@@ -100,6 +100,14 @@ pub async fn is_source_within_reach(task: &Task, bundle: &Bundle) -> bool {
     passing.inspect(|failure| tracing::warn!("waiting for the repository: {failure}")).is_none()
 }
 
+/// With any other type, pgBackRest from 2.55 refuses a backup that a failover has left off the latest
+/// timeline. The recovery settings that it writes are erased before Postgres starts.
+fn copy_arguments(backup: &Backup, is_retry: bool) -> Vec<String> {
+    let always = ["restore".into(), "--type=immediate".into(), format!("--set={}", backup.label)];
+    // It keeps the files that are right.
+    always.into_iter().chain(is_retry.then(|| "--delta".into())).collect()
+}
+
 /// Waits out an outage of the repository.
 async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure> {
     let mut failing_since = None;
@@ -176,16 +184,21 @@ impl<'a> Restorer<'a> {
         remove(&self.task.volume.join(WORK_DIR))?;
         remove(&self.task.volume.join(RESTORED_DIR))?;
         fs::create_dir_all(&self.data)?;
-        let copy = ["restore", "--type=none", &format!("--set={}", backup.label)];
-        let mut arguments = copy.to_vec();
-        patiently(async || {
-            let copied = self.pgbackrest.run_long(&arguments, tell_progress).await;
-            // A second try keeps the files that are right.
-            arguments = [&copy[..], &["--delta"]].concat();
-            copied
-        })
-        .await?;
+        self.copy_files(backup).await?;
         Ok((backup, self.replay(catalog, &history, backup, target).await?))
+    }
+
+    async fn copy_files(&self, backup: &Backup) -> Result<(), Failure> {
+        let mut is_retry = false;
+        patiently(async || {
+            if is_retry {
+                // In an outage this fails within two minutes, where a restore could take twenty.
+                self.pgbackrest.list().await?;
+            }
+            let arguments = copy_arguments(backup, std::mem::replace(&mut is_retry, true));
+            self.pgbackrest.run_long(&arguments, tell_progress).await
+        })
+        .await
     }
 
     async fn replay(
@@ -272,5 +285,17 @@ impl<'a> Restorer<'a> {
                  damaged; restore to an earlier time, or to a backup"
             ))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pgbackrest_is_not_asked_to_judge_a_backups_timeline() {
+        let backup = Backup { label: "F".into(), ..Backup::default() };
+        assert_eq!(copy_arguments(&backup, false), ["restore", "--type=immediate", "--set=F"]);
+        assert_eq!(copy_arguments(&backup, true)[3..], ["--delta"]);
     }
 }
