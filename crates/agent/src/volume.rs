@@ -64,6 +64,7 @@ impl Volume {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             bail!("another agent is using {}; stop it first", root.display());
         }
+        wal_volume::undo_half_move(&root.join(DATA_DIR)).context("cannot put the WAL back")?;
         Ok(Self {
             root: root.to_owned(),
             wal: None,
@@ -398,6 +399,20 @@ mod tests {
         drop(second);
         assert_eq!(volume.inspect().unwrap(), Data::Unusable);
         assert!(matches!(volume.with_wal(None).inspect().unwrap(), Data::Foreign { .. }));
+    }
+
+    #[test]
+    fn a_crash_in_the_middle_of_the_wals_move_loses_none() {
+        let ((root, volume), second) = (installed(), tempfile::tempdir().unwrap());
+        let (moving, wal) = (root.path().join("pg_wal.moving"), volume.data().join("pg_wal"));
+        fs::create_dir(&moving).unwrap();
+        fs::write(moving.join("segment"), "commits").unwrap();
+        drop(volume);
+
+        let volume = Volume::open(root.path(), "shop", Ok(17)).unwrap();
+        assert_eq!(fs::read_to_string(wal.join("segment")).unwrap(), "commits");
+        volume.with_wal(Some(second.path().into())).place_wal().unwrap();
+        assert!(wal.is_symlink() && wal.join("segment").exists() && !moving.exists());
     }
 
     #[test]

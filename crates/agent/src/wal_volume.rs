@@ -4,15 +4,17 @@
 //! set aside keeps its WAL, and a new volume can never pass for the one that was lost.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use crate::volume::{OWN_DIR, remove_tree, unless_missing};
 
 const PREFIX: &str = "pg_wal-";
+/// Beside the data: the folder that a link is about to replace, or has just replaced.
+const MOVING: &str = "pg_wal.moving";
 
 pub struct WalVolume(pub PathBuf);
 
@@ -20,7 +22,8 @@ impl WalVolume {
     /// Takes `data`'s WAL unless it is here already. WAL that neither it nor any of `aside` leads
     /// to was that of data that is gone.
     pub fn take(&self, data: &Path, aside: &[PathBuf]) -> Result<()> {
-        let (wal, other) = (data.join("pg_wal"), data.with_file_name("pg_wal.moving"));
+        let (wal, other) = (data.join("pg_wal"), data.with_file_name(MOVING));
+        undo_half_move(data)?;
         fs::create_dir_all(self.0.join(OWN_DIR))?;
         if !wal.is_symlink() {
             self.remove_all_but(aside)?;
@@ -28,8 +31,9 @@ impl WalVolume {
             copy_tree(&wal, &home)?;
             File::open(&self.0)?.sync_all()?;
             remove_tree(&other)?;
-            symlink(&home, &other)?;
-            renameat2(AT_FDCWD, &other, AT_FDCWD, &wal, RenameFlags::RENAME_EXCHANGE)?;
+            // Not every file system can swap two names at once.
+            fs::rename(&wal, &other)?;
+            symlink(&home, &wal).inspect_err(|_| _ = undo_half_move(data))?;
             File::open(data)?.sync_all()?;
         }
         remove_tree(&other)
@@ -52,6 +56,15 @@ impl WalVolume {
         }
         Ok(())
     }
+}
+
+/// Gives `data` its WAL back if a move stopped before the link was made.
+pub fn undo_half_move(data: &Path) -> Result<()> {
+    let wal = data.join("pg_wal");
+    if fs::symlink_metadata(&wal).is_err_and(|it| it.kind() == ErrorKind::NotFound) {
+        unless_missing(fs::rename(data.with_file_name(MOVING), wal))?;
+    }
+    Ok(())
 }
 
 /// Whether `data`'s WAL was on another volume, and is no longer there.
