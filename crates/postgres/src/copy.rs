@@ -21,11 +21,12 @@ pub async fn initialize(runner: &Runner, into: &Path) -> Result<()> {
         Err(cause) if cause.to_string().contains("locale") => initdb("C").await?,
         done => done?,
     };
-    run_alone(runner, into, None, "postgres", &replicator(runner.programs.major)).await
+    run_alone(runner, into, None, "postgres", &own_roles(runner.programs.major)).await
 }
 
-/// Statements, one to a line, that give the replicator what pg_rewind needs, short of a superuser.
-pub(crate) fn replicator(major: u32) -> String {
+/// Statements, one to a line, for the roles that pgkeel works as. The replicator gets what pg_rewind
+/// needs, short of a superuser.
+pub(crate) fn own_roles(major: u32) -> String {
     let mut sql = format!(
         "{}\nALTER ROLE {REPLICATOR} LOGIN REPLICATION\nGRANT pg_monitor TO {REPLICATOR}\n\
          GRANT EXECUTE ON FUNCTION pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), \
@@ -35,6 +36,11 @@ pub(crate) fn replicator(major: u32) -> String {
     );
     if major >= 16 {
         sql += &format!("GRANT pg_use_reserved_connections TO {REPLICATOR}\n");
+    }
+    // The user's value would end long checkpoints and backups. It cannot be among a session's
+    // options, since earlier versions refuse the name.
+    if major >= 17 {
+        sql += &format!("ALTER ROLE {SUPERUSER} SET transaction_timeout = 0\n");
     }
     sql
 }

@@ -40,6 +40,8 @@ pub(crate) async fn configure(
 ) -> Result<()> {
     let mut all: Parameters =
         users.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone())).collect();
+    // It would end the loading of a dump.
+    all.remove("transaction_timeout");
     for (name, minimum) in standby_minimums(runner, data).await? {
         let floor = if name == "max_prepared_transactions" { FEWEST_PREPARED } else { 0 };
         all.insert(name.to_owned(), minimum.max(floor).to_string());

@@ -33,7 +33,11 @@ fn each_version_logs_a_message_as_one_entry_and_gives_its_statistics() -> Result
         };
         let mut dev = Dev::new()?;
         (dev.pg_bin, dev.logs_json) = (pg_bin, true);
-        let status = dev.start("--instances 1")?;
+        let limit = if major >= 17 { "-c transaction_timeout=1h" } else { "" };
+        let status = dev.start(&format!("--instances 1 {limit}"))?;
+        let limits =
+            "SELECT name FROM pg_settings WHERE name = 'transaction_timeout' AND setting <> '0'";
+        assert_eq!(output_given(&mut psql(&dev, "")?, limits)?, "", "the superuser has a limit");
         let sql = "DO $$ BEGIN\n  RAISE E'one\\nLOG:  \"two\" é' USING DETAIL = E'a\\nb', HINT = 'c';\nEND $$";
         ensure!(dev.database()?.query(sql).is_err());
         let entry = eventually("the entry", || {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use pgkeel_bundle::{Origin, SUPERUSER};
 
 use crate::config::{Parameters, as_conninfo, make_private_dir, replace};
-use crate::copy::{create_if_missing, replicator, run_alone};
+use crate::copy::{create_if_missing, own_roles, run_alone};
 use crate::process::{Runner, run};
 pub use physical::{Follower, Head, Replayed};
 
@@ -97,7 +97,7 @@ impl Importer<'_> {
         if alone("postgres", "").await.is_err() {
             alone("template1", "CREATE DATABASE postgres TEMPLATE template0\n").await?;
         }
-        let grants = replicator(self.runner.programs.major);
+        let grants = own_roles(self.runner.programs.major);
         alone("postgres", &format!("SET default_transaction_read_only = off\n{grants}")).await
     }
 }
