@@ -1,7 +1,7 @@
 //! WAL segments, and which of them lead up to a timeline.
 
 use pgkeel_election::{Fork, History, Lsn};
-use pgkeel_postgres::wal::segment_start;
+use pgkeel_postgres::wal::{segment_name, segment_start};
 
 /// A timeline with its ancestors: the one line of WAL that a primary continues.
 #[derive(Clone, Debug)]
@@ -28,12 +28,8 @@ impl Line {
         Lsn(number * self.segment_size)
     }
 
-    /// A timeline has its own files from the segment in which it begins.
     pub fn name(&self, number: u64) -> String {
-        let earlier = self.history.0.iter().find(|fork| self.number(fork.lsn) > number);
-        let (timeline, at) =
-            (earlier.map_or(self.timeline, |it| it.timeline), self.start(number).0);
-        format!("{timeline:08X}{:08X}{:08X}", at >> 32, (at & 0xFFFF_FFFF) / self.segment_size)
+        segment_name(self.timeline, &self.history, self.start(number), self.segment_size)
     }
 
     /// The first segment of this line that an archive can lack, if it ends in `newest`, whose

@@ -7,9 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use pgkeel_bundle::{Bundle, REPLICATOR, parameters};
-use pgkeel_election::{Address, SyncRule, Upstream};
+use pgkeel_bundle::{Bundle, parameters};
+use pgkeel_election::{SyncRule, Upstream};
 
+use crate::conninfo::conninfo;
 use crate::process::{Runner, run};
 use crate::{hba, sizing, slots};
 
@@ -218,37 +219,6 @@ pub fn standby_names(rule: Option<&SyncRule>) -> String {
         0 => String::new(),
         acks => format!("ANY {acks} ({})", quoted.collect::<Vec<_>>().join(", ")),
     }
-}
-
-/// A libpq connection string for the replicator, whose key is the file `key` in `run`.
-pub(crate) fn conninfo(to: &Address, run: &Path, key: &str, application: &str) -> String {
-    let path = |name: &str| run.join(name).display().to_string();
-    let options = [
-        ("host", to.host.clone()),
-        ("port", to.port.to_string()),
-        ("user", REPLICATOR.to_owned()),
-        ("dbname", "postgres".to_owned()),
-        ("application_name", application.to_owned()),
-        ("sslmode", "verify-full".to_owned()),
-        ("sslrootcert", path("ca.crt")),
-        ("sslcert", path("replicator.crt")),
-        ("sslkey", path(key)),
-        // A sender that is blocked on a frozen standby ignores its own timeout, keeps its slot,
-        // and holds up every checkpoint.
-        ("options", "-c tcp_user_timeout=20000".to_owned()),
-        ("gssencmode", "disable".to_owned()),
-        ("connect_timeout", "10".to_owned()),
-        ("keepalives_idle", "10".to_owned()),
-        ("keepalives_interval", "5".to_owned()),
-        ("keepalives_count", "4".to_owned()),
-    ];
-    as_conninfo(options)
-}
-
-pub(crate) fn as_conninfo(options: impl IntoIterator<Item = (&'static str, String)>) -> String {
-    let quote = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");
-    let pairs = options.into_iter().map(|(name, value)| format!("{name}='{}'", quote(&value)));
-    pairs.collect::<Vec<_>>().join(" ")
 }
 
 fn stream_key(upstream: &Upstream) -> String {

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use pgkeel_bundle::{REPLICATOR, SUPERUSER};
 use pgkeel_election::Address;
 
-use crate::config::{CONFIG_FILE, conninfo};
+use crate::config::CONFIG_FILE;
+use crate::conninfo::conninfo;
 use crate::process::{Runner, run};
 use crate::slots;
 

@@ -3,6 +3,7 @@
 //! Nothing here decides anything, or knows of the record.
 
 pub mod config;
+mod conninfo;
 pub mod control;
 pub mod copy;
 mod hba;
@@ -13,12 +14,13 @@ mod logins;
 pub mod postmaster;
 pub mod process;
 pub mod programs;
-pub mod provision;
+mod provision;
 pub mod recovery;
+mod secluded;
 pub mod session;
 mod sizing;
 pub mod slots;
-pub mod source;
+mod source;
 pub mod statistics;
 pub mod wal;
 

@@ -81,6 +81,14 @@ pub fn segment_start(name: &str, segment_size: u64) -> Option<Lsn> {
     (name.len() == 24).then_some(Lsn(part(8..16)? << 32 | offset))
 }
 
+/// The name of the segment that holds `at`. A timeline has its own files from the segment in which
+/// it begins, and its ancestors' before that.
+pub fn segment_name(timeline: u32, history: &History, at: Lsn, segment_size: u64) -> String {
+    let later = history.0.iter().find(|fork| fork.lsn.0 / segment_size > at.0 / segment_size);
+    let timeline = later.map_or(timeline, |fork| fork.timeline);
+    format!("{timeline:08X}{:08X}{:08X}", at.0 >> 32, (at.0 & 0xFFFF_FFFF) / segment_size)
+}
+
 fn segments(data: &Path) -> Result<impl Iterator<Item = PathBuf>> {
     let entries = fs::read_dir(data.join("pg_wal")).context("cannot list pg_wal")?;
     let is_segment = |path: &PathBuf| {
@@ -248,12 +256,7 @@ impl Reader {
         if page.is_multiple_of(self.segment_size) { 40 } else { 24 }
     }
 
-    /// A timeline has its own files from the segment in which it begins.
     fn path(&self, at: u64) -> PathBuf {
-        let is_later = |fork: &&Position| fork.lsn.0 / self.segment_size > at / self.segment_size;
-        let timeline =
-            self.history.0.iter().find(is_later).map_or(self.timeline, |fork| fork.timeline);
-        let (high, low) = (at >> 32, (at & 0xFFFF_FFFF) / self.segment_size);
-        self.dir.join(format!("{timeline:08X}{high:08X}{low:08X}"))
+        self.dir.join(segment_name(self.timeline, &self.history, Lsn(at), self.segment_size))
     }
 }

@@ -9,11 +9,11 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use super::Importer;
-use crate::config::as_conninfo;
+use crate::conninfo::as_conninfo;
 use crate::copy::initialize;
 use crate::postmaster::{Postmaster, StartAs};
 use crate::process::{Child, tail};
-use crate::recovery::{PORT, configure, stop};
+use crate::secluded::{PORT, configure, stop};
 use crate::session::Session;
 
 const START_LIMIT: Duration = Duration::from_secs(60);

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use pgkeel_bundle::{Origin, SUPERUSER};
 
-use crate::config::{Parameters, as_conninfo, make_private_dir, replace};
+use crate::config::{Parameters, make_private_dir, replace};
+use crate::conninfo::as_remote_conninfo;
 use crate::copy::{create_if_missing, own_roles, run_alone};
 use crate::process::{Runner, run};
 pub use physical::{Follower, Head, Replayed};
@@ -54,15 +55,12 @@ impl Importer<'_> {
             database.map_or(("replication", "true"), |it| ("dbname", it)),
             ("application_name", "pgkeel_import"),
             ("client_encoding", "UTF8"),
-            ("gssencmode", "disable"),
-            ("connect_timeout", "10"),
-            ("keepalives_idle", "10"),
-            ("keepalives_interval", "5"),
-            ("keepalives_count", "4"),
         ];
         let files =
             self.credentials().map(|(it, _)| (it, self.run_dir.join(it).display().to_string()));
-        as_conninfo(options.map(|(name, value)| (name, value.to_owned())).into_iter().chain(files))
+        as_remote_conninfo(
+            options.map(|(name, value)| (name, value.to_owned())).into_iter().chain(files),
+        )
     }
 
     /// The fields of the answer, row after row.

@@ -15,7 +15,7 @@ use super::Importer;
 use crate::control::Control;
 use crate::postmaster::{self, Postmaster, StartAs};
 use crate::process::{Child, goes_idle};
-use crate::recovery::{PORT, configure, stop};
+use crate::secluded::{PORT, configure, stop};
 use crate::session::{Session, lsn};
 use crate::{history, wal};
 

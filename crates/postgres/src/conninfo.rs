@@ -1,0 +1,47 @@
+//! Connection strings for libpq.
+
+use std::path::Path;
+
+use pgkeel_bundle::REPLICATOR;
+use pgkeel_election::Address;
+
+/// For every connection that crosses the network.
+const REMOTE: [(&str, &str); 5] = [
+    ("gssencmode", "disable"),
+    ("connect_timeout", "10"),
+    ("keepalives_idle", "10"),
+    ("keepalives_interval", "5"),
+    ("keepalives_count", "4"),
+];
+
+/// For the replicator, whose key is the file `key` in `run`.
+pub(crate) fn conninfo(to: &Address, run: &Path, key: &str, application: &str) -> String {
+    let path = |name: &str| run.join(name).display().to_string();
+    let options = [
+        ("host", to.host.clone()),
+        ("port", to.port.to_string()),
+        ("user", REPLICATOR.to_owned()),
+        ("dbname", "postgres".to_owned()),
+        ("application_name", application.to_owned()),
+        ("sslmode", "verify-full".to_owned()),
+        ("sslrootcert", path("ca.crt")),
+        ("sslcert", path("replicator.crt")),
+        ("sslkey", path(key)),
+        // A sender that is blocked on a frozen standby ignores its own timeout, keeps its slot,
+        // and holds up every checkpoint.
+        ("options", "-c tcp_user_timeout=20000".to_owned()),
+    ];
+    as_remote_conninfo(options)
+}
+
+pub(crate) fn as_remote_conninfo(
+    options: impl IntoIterator<Item = (&'static str, String)>,
+) -> String {
+    as_conninfo(options.into_iter().chain(REMOTE.map(|(name, value)| (name, value.to_owned()))))
+}
+
+pub(crate) fn as_conninfo(options: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let quote = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");
+    let pairs = options.into_iter().map(|(name, value)| format!("{name}='{}'", quote(&value)));
+    pairs.collect::<Vec<_>>().join(" ")
+}
