@@ -170,25 +170,30 @@ impl Statement {
     fn check(&self, trail: &Trail) -> Result<(), Trouble> {
         let mut tokens =
             Lexer { rest: &self.sql, quoting: trail.quoting }.filter(|it| *it != Token::Sign(b';'));
-        match tokens.next() {
-            // Describing one whose cursor is closed crashes Postgres.
-            Some(command) if command.is("fetch") => {
-                Err(Trouble::Refused("it has prepared a FETCH".into()))
-            }
-            // Postgres gave the literal its value when it prepared the statement.
-            _ if trail.literals_have_changed && tokens.any(may_vary) => Err(Trouble::Refused(
-                "a statement with a literal was prepared under another time zone or style".into(),
-            )),
-            _ => Ok(()),
+        let command = tokens.next();
+        let is = |word| command.as_ref().is_some_and(|it| it.is(word));
+        // Describing one whose cursor is closed crashes Postgres.
+        if is("fetch") {
+            return Err(Trouble::Refused("it has prepared a FETCH".into()));
         }
+        // Postgres gave a literal its value when it prepared the statement. In a `SET` it is only text.
+        let may_vary = |token| has_escape(&token) || (!is("set") && may_be_a_time(&token));
+        if trail.may_predate_change(&self.name) && tokens.any(may_vary) {
+            let why = "a statement with a literal was prepared under another time zone or style";
+            return Err(Trouble::Refused(why.into()));
+        }
+        Ok(())
     }
 }
 
-/// A literal that could be a date, a time or an interval, or that has an escape.
-fn may_vary(token: Token) -> bool {
+fn has_escape(token: &Token) -> bool {
+    matches!(token, Token::Text(text, _) if text.contains(&b'\\'))
+}
+
+/// A literal that could be a date, a time or an interval.
+fn may_be_a_time(token: &Token) -> bool {
     let Token::Text(text, _) = token else { return false };
-    text.contains(&b'\\')
-        || matches!(text, [b'-', b'0'..=b'9', ..])
+    matches!(text, [b'-', b'0'..=b'9', ..])
         || text
             .windows(3)
             .any(|it| matches!(it, [b'0'..=b'9', b'-' | b'/' | b'.' | b':', b'0'..=b'9']))
@@ -237,6 +242,19 @@ fn find_prepare<'a>(query: &'a [u8], name: &[u8], quoting: Quoting) -> Option<&'
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_of_time_zone_rules_out_only_the_statements_that_it_could_alter() {
+        let mut trail = Trail::default();
+        trail.effects.prepares = true;
+        trail.note_parameter(b"TimeZone\0UTC\0", true);
+        let is_carried = |sql: &str| {
+            let sql = sql.as_bytes().to_vec();
+            Statement { name: b"s".to_vec(), sql, types: None, shape: 0 }.check(&trail).is_ok()
+        };
+        assert!(is_carried("SELECT 'text'") && is_carried("SET TIME ZONE INTERVAL '+05:30'"));
+        assert!(!is_carried("SELECT '2030-01-01'::timestamptz") && !is_carried(r"SET a.b = '\n'"));
+    }
 
     #[test]
     fn only_the_prepare_itself_is_taken_from_its_query() {

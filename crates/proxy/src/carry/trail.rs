@@ -24,21 +24,27 @@ pub struct Trail {
     /// The client has sent a request since it got its present server.
     pub is_used: bool,
     pub quoting: Quoting,
-    /// A setting that decides what a literal means has changed since a statement was prepared.
-    pub literals_have_changed: bool,
+    /// None until a setting that decides what a literal means changes while statements may be
+    /// prepared. From then on, those that were parsed since the latest such change.
+    parsed_since_change: Option<BTreeSet<Vec<u8>>>,
     /// The prepared statements that change state, each with its parameters that name settings.
     watched: BTreeMap<Vec<u8>, BTreeSet<usize>>,
     /// Postgres does not list the unnamed statement, so its latest `Parse` is kept, under a number.
     latest: (u32, Option<Vec<u8>>),
     unnamed: Unnamed,
-    /// What each unanswered `Parse`, `Close` and `Query` would make of the unnamed statement.
-    pending: VecDeque<(u64, Option<Unnamed>)>,
+    /// What each unanswered `Parse`, `Close` and `Query` would do.
+    pending: VecDeque<(u64, Option<Made>)>,
     /// The last bytes of SQL that is too long to read.
     tail: Option<[u8; 3]>,
 }
 
 /// The number of the `Parse` that made it, if there is one.
 type Unnamed = Option<u32>;
+
+enum Made {
+    Unnamed(Unnamed),
+    Named(Vec<u8>),
+}
 
 /// A set of words that may claim to hold some that it does not.
 pub struct Words(Box<[u64; 256]>);
@@ -65,7 +71,7 @@ impl Default for Trail {
             is_used: false,
             quoting: Quoting::Plain,
             watched: BTreeMap::new(),
-            literals_have_changed: false,
+            parsed_since_change: None,
             latest: (0, None),
             unnamed: None,
             pending: VecDeque::new(),
@@ -88,7 +94,7 @@ impl Trail {
         match tag {
             b'Q' => {
                 self.read_sql(frame.body, frame, Place::Query);
-                self.pending.push_back((batch, Some(None)));
+                self.pending.push_back((batch, Some(Made::Unnamed(None))));
             }
             b'P' => {
                 let name = fields.text().unwrap_or_default();
@@ -99,16 +105,21 @@ impl Trail {
                         (frame.left == 0).then(|| frame.body.to_vec()),
                     );
                 }
-                self.pending.push_back((batch, name.is_empty().then_some(Some(self.latest.0))));
+                let made = match significant(name) {
+                    [] => Made::Unnamed(Some(self.latest.0)),
+                    name => Made::Named(name.to_vec()),
+                };
+                self.pending.push_back((batch, Some(made)));
             }
             b'C' => {
                 let statement =
                     fields.bytes(1).filter(|kind| kind == b"S").and_then(|_| fields.text());
                 if let Some(name @ [_, ..]) = statement {
                     self.watched.remove(significant(name));
+                    self.parsed_since_change.as_mut().map(|it| it.remove(significant(name)));
                     self.effects.is_stateful = true;
                 }
-                self.pending.push_back((batch, (statement == Some(b"")).then_some(None)));
+                self.pending.push_back((batch, (statement == Some(b"")).then_some(Made::Unnamed(None))));
             }
             b'B' if !self.watched.is_empty() => self.bind(fields),
             b'F' => match frame.body.first_chunk().map(|it| u32::from_be_bytes(*it)) {
@@ -122,14 +133,17 @@ impl Trail {
     /// Notes how a request ended. `is_skipped` tells the batches that an error has cut short.
     pub fn answer(&mut self, outcome: Outcome, is_skipped: impl Fn(u64) -> bool) {
         match outcome {
-            Outcome::Done(b'P' | b'C' | b'Q') => {
-                if let Some((_, Some(unnamed))) = self.pending.pop_front() {
-                    self.unnamed = unnamed;
+            Outcome::Done(b'P' | b'C' | b'Q') => match self.pending.pop_front() {
+                Some((_, Some(Made::Unnamed(unnamed)))) => self.unnamed = unnamed,
+                Some((_, Some(Made::Named(name)))) => {
+                    let parsed = self.parsed_since_change.as_mut();
+                    parsed.filter(|it| it.len() < MOST_WATCHED).map(|it| it.insert(name));
                 }
-            }
+                _ => {}
+            },
             Outcome::Failed(tag) => {
                 // The old statement is dropped before the new one is parsed.
-                if tag == b'P' && matches!(self.pending.front(), Some((_, Some(_)))) {
+                if tag == b'P' && matches!(self.pending.front(), Some((_, Some(Made::Unnamed(_))))) {
                     self.unnamed = None;
                 }
                 while self.pending.pop_front_if(|(batch, _)| is_skipped(*batch)).is_some() {}
@@ -213,7 +227,14 @@ impl Trail {
             (b"TimeZone" | b"DateStyle" | b"IntervalStyle", _) => {}
             _ => return,
         }
-        self.literals_have_changed |= is_change && self.effects.prepares;
+        if is_change && self.effects.prepares {
+            self.parsed_since_change = Some(BTreeSet::new());
+        }
+    }
+
+    /// Whether a literal may have meant something else when this statement was prepared.
+    pub fn may_predate_change(&self, statement: &[u8]) -> bool {
+        self.parsed_since_change.as_ref().is_some_and(|it| !it.contains(statement))
     }
 
     /// The server has just said that this is the state.
@@ -261,6 +282,21 @@ mod tests {
         send(&mut trail, b'Q', b"\0");
         trail.answer(Outcome::Done(b'Q'), |_| false);
         assert_eq!(trail.unnamed(), None);
+    }
+
+    #[test]
+    fn only_a_statement_parsed_after_a_change_of_time_zone_is_known_to_be_unaffected() {
+        let mut trail = Trail::default();
+        let mut parse = |name: &str, outcome| {
+            send(&mut trail, b'P', format!("{name}\0SELECT '1-1'\0\0\0").as_bytes());
+            trail.answer(outcome, |_| true);
+            trail.note_parameter(b"TimeZone\0UTC\0", name == "early");
+        };
+        parse("early", Outcome::Done(b'P'));
+        parse("late", Outcome::Done(b'P'));
+        parse("refused", Outcome::Failed(b'P'));
+        let doubts = ["early", "late", "refused"].map(|it| trail.may_predate_change(it.as_bytes()));
+        assert_eq!(doubts, [true, false, true]);
     }
 
     #[test]
