@@ -219,6 +219,8 @@ fn end_to_end(suite: &str, threads: u8, filter: &[&str]) -> Result<std::process:
     let mut tests = cargo("test --workspace --locked --test");
     tests.args([suite, "--", &format!("--test-threads={threads}")]).args(filter);
     tests.env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
+    // An error's backtrace would bury its message.
+    tests.env("RUST_LIB_BACKTRACE", "0");
     Ok(tests)
 }
 

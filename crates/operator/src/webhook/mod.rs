@@ -36,12 +36,16 @@ const BODY_LIMIT: usize = 6 << 20;
 const BODY_WAIT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it never uses one as we close it.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// Longer than the lease of a leader that was removed without warning.
+const REGISTRATION_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Webhook {
     pub rules: Rules,
     pub owners: Owners,
     pub platform: Platform,
     serving: watch::Receiver<Option<Serving>>,
+    /// Whoever waits for a new operator to be ready expects the next pod to get its proxy.
+    first_registration: JoinHandle<()>,
 }
 
 impl Webhook {
@@ -50,8 +54,11 @@ impl Webhook {
         let listener = listener.with_context(|| format!("cannot listen on port {PORT}"))?;
         let (publish, serving) = watch::channel(None);
         tokio::spawn(certificate::keep_current(client.clone(), publish));
-        let webhook =
-            Arc::new(Self { rules, owners: Owners::new(client.clone()), platform, serving });
+        let (owners, client) = (Owners::new(client.clone()), client.clone());
+        let first_registration = tokio::spawn(async move {
+            timeout(REGISTRATION_WAIT, registration::until_trusted(&client)).await.ok();
+        });
+        let webhook = Arc::new(Self { rules, owners, platform, serving, first_registration });
         tokio::spawn(webhook.clone().serve(listener));
         Ok(webhook)
     }
@@ -87,6 +94,9 @@ impl Webhook {
         match request.uri().path() {
             _ if !self.rules.is_complete() => {
                 reply(StatusCode::SERVICE_UNAVAILABLE, "the accesses have not been read yet\n")
+            }
+            "/readyz" if !self.first_registration.is_finished() => {
+                reply(StatusCode::SERVICE_UNAVAILABLE, "the leader has not registered the webhook yet\n")
             }
             "/readyz" => reply(StatusCode::OK, "ready\n"),
             PATH => {

@@ -3,6 +3,8 @@
 //! A namespace with an access is guarded: its pods are refused while the webhook is down. All others
 //! are only offered to it, so that a pod made in the same instant as its access gets a proxy too.
 
+use std::time::Duration;
+
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::api::Patch;
@@ -55,6 +57,17 @@ fn entry(name: &str, namespace: &str, on_failure: &str, seconds: u32) -> Value {
         "failurePolicy": on_failure,
         "timeoutSeconds": seconds,
     })
+}
+
+/// Returns once the API server has a CA for the webhook, or has no configuration to put one in.
+pub(super) async fn until_trusted(client: &Client) {
+    let api = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    let has_authority = |live: MutatingWebhookConfiguration| {
+        live.webhooks.iter().flatten().all(|it| it.client_config.ca_bundle.is_some())
+    };
+    while !api.get_opt(CONFIGURATION).await.is_ok_and(|live| live.is_none_or(has_authority)) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 /// What the leader last wrote, and the version that came of it.
