@@ -187,7 +187,9 @@ impl Record {
 
     /// Everyone whose vote may be needed.
     pub fn voters(&self) -> Names {
-        self.quorums().flat_map(|quorum| quorum.voters.iter().cloned()).collect()
+        let mut voters = self.quorum.voters.clone();
+        voters.extend(self.change.iter().flat_map(|change| change.to.voters.iter().cloned()));
+        voters
     }
 
     /// What Postgres on the primary must wait for.

@@ -118,8 +118,10 @@ fn others_can_elect(turn: &Turn) -> bool {
 fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
     if primary.admitting {
         turn.report.activity = Activity::Serving;
-        turn.next.failed_epochs = 0;
         memory.starts = 0;
+        if turn.record.failed_epochs > 0 {
+            turn.next.failed_epochs = 0;
+        }
     }
     if primary.stalled && others_can_elect(turn) {
         return turn.next.raise_epoch(None);
@@ -192,15 +194,22 @@ fn record_fork(turn: &mut Turn, vitals: &Vitals) {
 /// Whether it has lost both its standbys and the record, so that it may have been replaced.
 fn is_isolated(turn: &Turn, vitals: &Vitals) -> bool {
     let (seen, record) = (turn.seen, turn.record);
+    let recently = |heard_at| seen.now.saturating_sub(heard_at) < seen.wanted.detect_after;
+    if seen.store_heard_at.is_some_and(recently) {
+        return false;
+    }
     let mut unlinked = record.voters();
     unlinked.retain(|voter| voter != seen.me && !vitals.links.contains_key(voter));
-    let recently = |heard_at| seen.now.saturating_sub(heard_at) < seen.wanted.detect_after;
-    record.can_elect(&unlinked) && !seen.store_heard_at.is_some_and(recently)
+    record.can_elect(&unlinked)
 }
 
 /// Whom to hand over to, if there is a reason to and somebody fit. An unfit request is dropped.
 fn choose_successor(turn: &mut Turn, vitals: &Vitals) -> Option<Name> {
     let (seen, record) = (turn.seen, turn.record);
+    let must_go = seen.leaving || !seen.wanted.members.contains(seen.me);
+    if record.switchover.is_none() && !must_go {
+        return None;
+    }
     let mut fit = record.successors();
     fit.retain(|name| vitals.links.contains_key(name));
     if let Some(request) = &record.switchover {
@@ -209,7 +218,6 @@ fn choose_successor(turn: &mut Turn, vitals: &Vitals) -> Option<Name> {
         }
         turn.next.switchover = None;
     }
-    let must_go = seen.leaving || !seen.wanted.members.contains(seen.me);
     fit.retain(|name| must_go && seen.wanted.members.contains(name));
     fit.into_iter().rev().max_by_key(|name| vitals.links.get(name).map(|link| link.flushed))
 }

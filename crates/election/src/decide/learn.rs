@@ -1,6 +1,6 @@
 //! Deciding whether to believe what the record's home holds.
 
-use super::{Elector, EpochMemory};
+use super::{Draft, Elector, EpochMemory};
 use crate::roll_call::Kinship;
 use crate::{Answer, Data, Document, Observation, Record, RollCall};
 
@@ -54,18 +54,19 @@ impl Elector {
 
     /// Adds this instance's answer, and makes a record if that completes the roll call.
     fn answer(&mut self, seen: &Observation, call: &RollCall) -> Learned<'static> {
-        let mut next = call.clone();
-        next.answers.insert(seen.me.to_owned(), own_answer(seen, self.known.as_ref()));
+        let (mut next, answer) = (Draft::of(call), own_answer(seen, self.known.as_ref()));
+        if next.answers.get(seen.me) != Some(&answer) {
+            next.answers.insert(seen.me.to_owned(), answer);
+        }
         let complete = next.missing(&seen.wanted.members).is_empty() && !next.is_disputed();
         let founder = seen.wanted.members.first().is_some_and(|first| first == seen.me);
-        let record = match next.rebuild() {
-            Some(record) if complete => Some(record),
-            None if complete && founder && next.is_blank() => {
+        let record = match complete.then(|| next.rebuild()) {
+            Some(None) if founder && next.is_blank() => {
                 Some(Record::found(self.epoch.fresh_id(seen), 1, seen.me, seen.wanted))
             }
-            _ => None,
+            rebuilt => rebuilt.flatten(),
         };
-        let answered = (next != *call).then_some(Document::RollCall(next));
+        let answered = next.if_changed().map(Document::RollCall);
         Learned::Nothing { write: record.map(Document::from).or(answered) }
     }
 }

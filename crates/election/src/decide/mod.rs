@@ -7,6 +7,7 @@
 //! | another instance holds it   | `follow.rs` |
 //! | this instance holds it      | `lead.rs`, with `resize.rs` for the voters |
 
+mod draft;
 mod follow;
 mod lead;
 mod learn;
@@ -19,6 +20,7 @@ use crate::{
     Activity, Data, Document, Id, Notes, Observation, Plan, Postgres, Record, Report, Shutdown,
     Step,
 };
+use draft::Draft;
 use learn::Learned;
 
 /// How long an agent that is ending tries to say so in the record.
@@ -65,7 +67,7 @@ struct Turn<'a> {
     /// A restart has been asked for, and Postgres has yet to stop.
     owes_restart: bool,
     /// The record as this instance would have it.
-    next: Record,
+    next: Draft<'a, Record>,
     report: Report,
     step: Option<Step>,
     calm: bool,
@@ -131,7 +133,7 @@ impl<'a> Turn<'a> {
             ..Report::default()
         };
         let durable = seen.saved.is_some_and(|saved| saved.has_same_terms(record));
-        let next = record.clone();
+        let next = Draft::of(record);
         Self {
             seen,
             record,
@@ -154,12 +156,14 @@ impl<'a> Turn<'a> {
                 self.stop(Shutdown::Fast);
             }
         }
-        self.next.reports.insert(self.seen.me.to_owned(), self.report);
-        let changed = writable && self.next != *self.record;
-        self.next.serial = self.next.serial.saturating_add(1);
+        if self.next.reports.get(self.seen.me) != Some(&self.report) {
+            self.next.reports.insert(self.seen.me.to_owned(), self.report);
+        }
+        let changed = self.next.if_changed().filter(|_| writable);
         Plan {
             step: self.step,
-            write: changed.then(|| self.next.into()),
+            write: changed
+                .map(|next| Record { serial: next.serial.saturating_add(1), ..next }.into()),
             // A foreign volume's copy of the record is part of what must be left alone.
             save: (self.seen.saved != Some(self.record)
                 && !matches!(self.seen.data, Data::Foreign { .. }))
@@ -213,7 +217,7 @@ impl<'a> Turn<'a> {
     /// Starts a cluster that never served over, with this instance as its founder.
     fn found_again(&mut self, memory: &mut EpochMemory) {
         let (seen, epoch) = (self.seen, self.record.epoch.saturating_add(1));
-        self.next = Record::found(memory.fresh_id(seen), epoch, seen.me, seen.wanted);
+        *self.next = Record::found(memory.fresh_id(seen), epoch, seen.me, seen.wanted);
     }
 
     fn is_stopped(&self) -> bool {

@@ -28,7 +28,7 @@ pub(super) fn decide(turn: &mut Turn, peers: &mut Peers, vitals: &Vitals, replic
     let mut streaming = record.who(|report| report.activity == Activity::Following);
     streaming.retain(|name| vitals.links.get(name).is_some_and(|link| link.streaming));
     let target = target(turn, peers, &streaming);
-    turn.next.behind = behind(turn, peers, vitals);
+    let behind = behind(turn, peers, vitals);
 
     let heading = record.change.as_ref().map_or(&record.quorum, |change| &change.to);
     let reachable = streaming.intersection(&target.voters).count() >= target.acks;
@@ -46,7 +46,9 @@ pub(super) fn decide(turn: &mut Turn, peers: &mut Peers, vitals: &Vitals, replic
             turn.next.set_quorum(record.quorum.clone(), Some(approved));
         }
     }
-    turn.next.streaming = streaming;
+    if (&streaming, &behind) != (&record.streaming, &record.behind) {
+        (turn.next.streaming, turn.next.behind) = (streaming, behind);
+    }
 }
 
 /// The quorum to aim for. A voter that is down stays one; a new one joins once it streams.
