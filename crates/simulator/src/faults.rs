@@ -22,6 +22,7 @@ enum Fault {
     PausePostgres,
     PauseHost,
     StallDisk,
+    FillDisk,
     LoseDisk,
     CutLink,
     CutFromPeers,
@@ -39,7 +40,7 @@ enum Fault {
 
 use Fault::*;
 
-const FAULTS: [Fault; 21] = [
+const FAULTS: [Fault; 22] = [
     KillPod,
     KillAllPods,
     KillPostgres,
@@ -48,6 +49,7 @@ const FAULTS: [Fault; 21] = [
     PausePostgres,
     PauseHost,
     StallDisk,
+    FillDisk,
     LoseDisk,
     CutLink,
     CutFromPeers,
@@ -121,6 +123,12 @@ impl Scenario {
             PausePostgres => instance.until.postgres_paused = end,
             PauseHost => (instance.until.agent_paused, instance.until.postgres_paused) = (end, end),
             StallDisk => instance.until.disk_stalled = end,
+            FillDisk => {
+                instance.server.halt(false);
+                // Often its standbys are as full as it is.
+                let full = if world.rng.bool() { n..n + 1 } else { 0..MAX_INSTANCES };
+                world.instances[full].iter_mut().for_each(|it| it.until.disk_full = end);
+            }
             LoseDisk if may_lose_disk => {
                 kill(instance, end);
                 instance.server = Server::default();

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use pgkeel_election::{
-    Document, Elector, Name, Notes, Observation, Plan, Record, Report, Step, Wanted,
+    Disk, Document, Elector, Name, Notes, Observation, Plan, Record, Report, Step, Wanted,
 };
 
 use crate::Sabotage;
@@ -28,6 +28,7 @@ pub struct Until {
     pub agent_paused: Duration,
     pub postgres_paused: Duration,
     pub disk_stalled: Duration,
+    pub disk_full: Duration,
     pub store_cut: Duration,
     pub store_slow: Duration,
     pub reads_stale: Duration,
@@ -71,7 +72,12 @@ impl Instance {
         self.postgres_answers(now) && now >= self.until.disk_stalled
     }
 
-    pub fn decide(&mut self, entropy: u64, sabotage: Option<Sabotage>) -> Option<Plan> {
+    pub fn decide(
+        &mut self,
+        now: Duration,
+        entropy: u64,
+        sabotage: Option<Sabotage>,
+    ) -> Option<Plan> {
         let agent = self.agent.as_mut()?;
         let stored = agent.read.as_ref().map(|read| &*read.document);
         let forged =
@@ -89,7 +95,11 @@ impl Instance {
             primary_heard_at: agent.primary_heard_at,
             busy: agent.step.as_ref().map(|(step, _)| step),
             leaving: agent.leaving,
-            notes: &Notes { revision: Some(String::new()), ..Notes::default() },
+            notes: &Notes {
+                revision: Some(String::new()),
+                disk: (now < self.until.disk_full).then_some(Disk::Full),
+                ..Notes::default()
+            },
             entropy,
         }))
     }

@@ -5,6 +5,10 @@ use std::thread;
 
 use pgkeel_simulator::{Totals, run};
 
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|it| it.parse()).collect();
     let (first, count) = match numbers.as_deref() {

@@ -28,7 +28,7 @@ impl World {
         if self.now >= until.disk_stalled {
             self.finish_work(n)?;
         }
-        let Some(plan) = self.instances[n].decide(self.rng.u64(..), self.sabotage) else {
+        let Some(plan) = self.instances[n].decide(self.now, self.rng.u64(..), self.sabotage) else {
             return Ok(());
         };
         if let Some(step) = plan.step {
@@ -157,7 +157,10 @@ impl World {
                     record.last_timeline = record.claim.timeline - 1;
                 }
             }
-            self.note(format_args!("{} writes {}", self.instances[from].name, document.encode()));
+            if self.trace {
+                let (name, text) = (&self.instances[from].name, document.encode());
+                self.note(format_args!("{name} writes {text}"));
+            }
             self.judge_write(from, &document)?;
             self.store.replace(document);
         }

@@ -11,7 +11,7 @@ impl World {
         let sender = self.sender_of(n).filter(|at| self.instances[*at].postgres_answers(self.now));
         let name = self.instances[n].name.clone();
         for (at, other) in self.instances.iter_mut().enumerate() {
-            if Some(at) != sender {
+            if Some(at) != sender && !other.server.links.is_empty() {
                 other.server.links.remove(&name);
             }
         }
