@@ -51,13 +51,13 @@ pub fn helm(words: &str) -> Result<Command> {
     Ok(command)
 }
 
-fn kubelab(words: &str) -> Result<Command> {
+pub(crate) fn kubelab(words: &str) -> Result<Command> {
     let mut command = Command::new(given("KUBELAB")?);
     command.args(words.split_whitespace());
     Ok(command)
 }
 
-fn lab_dir() -> Result<PathBuf> {
+pub(crate) fn lab_dir() -> Result<PathBuf> {
     Ok(given("KUBECONFIG")?.parent().context("KUBECONFIG has no folder")?.to_owned())
 }
 

@@ -1,6 +1,7 @@
 //! Uses pgkeel as its users do: through its command line, `kubectl` and SQL.
 
 pub mod apps;
+pub mod chaos;
 mod database;
 mod dev;
 pub mod emulators;

@@ -26,6 +26,8 @@ usage: cargo xtask COMMAND
   test lab [FILTER]       only the tests on Kubernetes
   test alerts             only promtool's tests of deploy/monitoring
   soak [FILTER]           the long tests
+  chaos [SEED [FAULTS]]   overlapping faults on the lab, 300 by default, judged by G1 to G5
+  chaos check HISTORY     judge again a history that a run left in target/chaos
   dist                    build the static binary, target/dist/pgkeel
   image [NAME:TAG]        write the operator's OCI image, target/dist/pgkeel-image.tar
   chart                   bring deploy/chart up to date
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
         ["test", "alerts"] => test_alerts(),
         ["soak"] => test_local(&[SOAK]).and_then(|()| soak(SOAK)),
         ["soak", name] => soak(name),
+        ["chaos", words @ ..] => chaos(words),
         ["dist"] => dist().map(|binary| println!("{}", binary.display())),
         ["image"] => release::operator_image(release::IMAGE),
         ["image", name] => release::operator_image(name),
@@ -80,9 +83,10 @@ fn main() -> ExitCode {
         ["bench"] => BENCHES.iter().try_for_each(|(name, _)| bench(name)),
         ["bench", name] if BENCHES.iter().any(|(known, _)| known == name) => bench(name),
         ["driver-suite"] => drivers::suite(),
-        ["simulate", seeds @ ..] => {
-            run(cargo("run --quiet --package pgkeel-simulator --").args(seeds))
-        }
+        ["simulate", seeds @ ..] => run(cargo(
+            "run --quiet --profile simulate --package pgkeel-simulator --features mimalloc --",
+        )
+        .args(seeds)),
         ["lab", "up"] => Lab::keep_up(),
         ["lab", "down"] => lab::down(),
         _ => {
@@ -213,6 +217,17 @@ fn soak(name: &str) -> Result<()> {
     let lab = Lab::open()?;
     lab.load_postgres_18()?;
     lab.run(&tests)
+}
+
+fn chaos(words: &[&str]) -> Result<()> {
+    run(&mut cargo("build --workspace --locked"))?;
+    let mut chaos = std::process::Command::new(target().join("debug/chaos"));
+    chaos.args(words).env("PGKEEL_CHAOS_DIR", target().join("chaos"));
+    if words.first() == Some(&"check") {
+        return run(&mut chaos);
+    }
+    lab::can_run()?;
+    Lab::open()?.run(chaos.env("PGKEEL", dist()?))
 }
 
 fn end_to_end(suite: &str, threads: u8, filter: &[&str]) -> Result<std::process::Command> {

@@ -3,6 +3,7 @@
 mod access;
 mod backups;
 mod bad_input;
+mod chaos;
 mod cluster;
 mod controls;
 mod convert;

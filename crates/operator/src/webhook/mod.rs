@@ -95,9 +95,10 @@ impl Webhook {
             _ if !self.rules.is_complete() => {
                 reply(StatusCode::SERVICE_UNAVAILABLE, "the accesses have not been read yet\n")
             }
-            "/readyz" if !self.first_registration.is_finished() => {
-                reply(StatusCode::SERVICE_UNAVAILABLE, "the leader has not registered the webhook yet\n")
-            }
+            "/readyz" if !self.first_registration.is_finished() => reply(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the leader has not registered the webhook yet\n",
+            ),
             "/readyz" => reply(StatusCode::OK, "ready\n"),
             PATH => {
                 let body =

@@ -119,7 +119,8 @@ impl Trail {
                     self.parsed_since_change.as_mut().map(|it| it.remove(significant(name)));
                     self.effects.is_stateful = true;
                 }
-                self.pending.push_back((batch, (statement == Some(b"")).then_some(Made::Unnamed(None))));
+                self.pending
+                    .push_back((batch, (statement == Some(b"")).then_some(Made::Unnamed(None))));
             }
             b'B' if !self.watched.is_empty() => self.bind(fields),
             b'F' => match frame.body.first_chunk().map(|it| u32::from_be_bytes(*it)) {
@@ -143,7 +144,8 @@ impl Trail {
             },
             Outcome::Failed(tag) => {
                 // The old statement is dropped before the new one is parsed.
-                if tag == b'P' && matches!(self.pending.front(), Some((_, Some(Made::Unnamed(_))))) {
+                if tag == b'P' && matches!(self.pending.front(), Some((_, Some(Made::Unnamed(_)))))
+                {
                     self.unnamed = None;
                 }
                 while self.pending.pop_front_if(|(batch, _)| is_skipped(*batch)).is_some() {}
