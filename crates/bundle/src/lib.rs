@@ -62,6 +62,9 @@ pub struct Bundle {
 pub struct Settings {
     pub cluster: String,
     pub members: Names,
+    /// Former members that still run, since they may hold the only copies.
+    #[serde(default, skip_serializing_if = "Names::is_empty")]
+    pub leavers: Names,
     /// For every instance that there could be, since the record may name one that is leaving.
     pub addresses: BTreeMap<Name, Address>,
     /// Where to listen, if not at the instance's own address. The host `*` means everywhere.
@@ -122,6 +125,7 @@ impl Settings {
     pub fn wanted(&self) -> Wanted {
         Wanted {
             members: self.members.clone(),
+            leavers: self.leavers.clone(),
             durability: self.durability,
             detect_after: self.detect_after(),
             max_lag_bytes: self.max_lag_bytes,

@@ -56,6 +56,15 @@ impl Document {
         }
     }
 
+    /// The former members that may hold the only copies. With the record lost, nothing else tells
+    /// that they must answer before a new database is made, so they go by who was there `before`.
+    pub fn leavers(&self, members: &Names, before: &Names) -> Names {
+        match self {
+            Self::Record(record) => &record.voters() - members,
+            Self::RollCall(call) => &(&call.voters() | before) - members,
+        }
+    }
+
     pub fn encode(&self) -> String {
         match self {
             Self::RollCall(roll_call) => encode_versioned(roll_call),

@@ -42,6 +42,8 @@ pub struct Observation<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wanted {
     pub members: Names,
+    /// See [`Document::leavers`].
+    pub leavers: Names,
     pub durability: Durability,
     pub detect_after: Duration,
     /// Under `Async`, a standby further behind than this is not elected.

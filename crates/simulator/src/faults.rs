@@ -1,6 +1,5 @@
 //! What can go wrong, and what people do meanwhile.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use pgkeel_election::{
@@ -92,6 +91,11 @@ impl Scenario {
         }
     }
 
+    #[cfg(test)]
+    pub fn quiet(instances: usize, durability: Durability) -> Self {
+        Self { instances, durability, reckless: false, faults: Vec::new(), ticks_between_faults: 1 }
+    }
+
     pub fn maybe_strike(&self, world: &mut World) {
         if world.rng.u32(..self.ticks_between_faults) > 0 {
             return;
@@ -141,6 +145,7 @@ impl Scenario {
             SlowStore => instance.until.store_slow = end,
             StaleReads => instance.until.reads_stale = end,
             DeleteRecord => world.store.replace(Document::default()),
+            RollRecordBack if is_sole_witness(world) => {}
             RollRecordBack => {
                 let past = world.store.read(world.rng.usize(1..60));
                 world.store.replace(Document::clone(&past.document));
@@ -148,11 +153,11 @@ impl Scenario {
             }
             Scale => {
                 let members = (0..world.rng.usize(1..=MAX_INSTANCES)).map(name_of).collect();
-                world.wanted = Rc::new(Wanted { members, ..Wanted::clone(&world.wanted) });
+                world.ask_for(Wanted { members, ..Wanted::clone(&world.wanted) });
             }
             ChangeDurability => {
                 let durability = draw_durability(&mut world.rng);
-                world.wanted = Rc::new(Wanted { durability, ..Wanted::clone(&world.wanted) });
+                world.ask_for(Wanted { durability, ..Wanted::clone(&world.wanted) });
                 if durability == Durability::Async {
                     world.judge.start_over(None);
                 }
@@ -199,6 +204,17 @@ impl Scenario {
         let steady = world.instances.iter().all(|it| it.wanted.members == quorum.voters);
         replicated && required && steady && is_current && voters.all(in_step)
     }
+}
+
+/// Whether `Preferred` has lowered W, and some voter could learn that only from the record.
+fn is_sole_witness(world: &World) -> bool {
+    let Some(record) = world.store.current().record() else { return false };
+    let mut quorums = record.change.iter().map(|it| &it.to).chain([&record.quorum]);
+    let knows = |it: &Instance| {
+        it.server.saved.as_ref().is_some_and(|saved| saved.quorum_version >= record.quorum_version)
+    };
+    let mut voters = world.instances.iter().filter(|it| record.voters().contains(&it.name));
+    quorums.any(|it| !it.lossy && it.acks < it.voters.len() / 2) && !voters.all(knows)
 }
 
 fn draw_durability(rng: &mut fastrand::Rng) -> Durability {

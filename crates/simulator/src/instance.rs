@@ -46,6 +46,8 @@ pub struct Agent {
     /// The step and the save under way, each with the time at which it ends.
     pub step: Option<(Step, Duration)>,
     pub save: Option<(Record, Duration)>,
+    /// The version of the record on which it last found nothing under way or in doubt.
+    pub calm_at: Option<usize>,
     /// When it gives up waiting for its write, which may yet land.
     pub writing_until: Duration,
 }

@@ -4,6 +4,8 @@
 //! [`pgkeel_election::Elector`]'s. A run has three acts: faults, healing, and a trial of the healed
 //! cluster. `judge.rs` sees only WAL and acknowledgements, never the election's own state.
 
+#[cfg(test)]
+mod cases;
 mod faults;
 mod instance;
 mod judge;

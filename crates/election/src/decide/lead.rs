@@ -126,7 +126,8 @@ fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
     if primary.stalled && others_can_elect(turn) {
         return turn.next.raise_epoch(None);
     }
-    if memory.successor.is_some() || turn.owes_restart {
+    // Sessions that were parked come back only after a stop, even if the request has gone.
+    if memory.successor.is_some() || turn.owes_restart || primary.drained {
         return wind_down(turn, memory, primary);
     }
     let Some(vitals) = &primary.vitals else { return };

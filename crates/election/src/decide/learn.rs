@@ -58,7 +58,8 @@ impl Elector {
         if next.answers.get(seen.me) != Some(&answer) {
             next.answers.insert(seen.me.to_owned(), answer);
         }
-        let complete = next.missing(&seen.wanted.members).is_empty() && !next.is_disputed();
+        let everyone = &seen.wanted.members | &seen.wanted.leavers;
+        let complete = next.missing(&everyone).is_empty() && !next.is_disputed();
         let founder = seen.wanted.members.first().is_some_and(|first| first == seen.me);
         let record = match complete.then(|| next.rebuild()) {
             Some(None) if founder && next.is_blank() => {

@@ -35,8 +35,8 @@ pub struct Plan {
 pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
     let (document, members) = (seen.document(), members(seen));
     // A leaving voter's pod stays until the record can do without it.
-    let replicas = instances_covering(seen.name(), &(&members | &document.voters()));
-    let built = build::build(seen, operator, &members, replicas, now);
+    let leavers = document.leavers(&members, &instances_before(seen));
+    let built = build::build(seen, operator, &members, &leavers, now);
 
     // With a spec that cannot be built, the cluster goes on as it was.
     let bundle =
@@ -73,12 +73,21 @@ pub fn plan(seen: &Seen, operator: &Operator, now: Timestamp) -> Plan {
 /// A new resource also calls on every volume left by an earlier one: any of them may hold the
 /// data, and then no new database must be created.
 fn members(seen: &Seen) -> Names {
-    let is_new = seen.cluster.status.as_ref().is_none_or(|status| status.epoch.is_none());
-    let left_over = match is_new && seen.document().voters().is_empty() {
+    let left_over = match is_new(seen) && seen.document().voters().is_empty() {
         true => instances_covering(seen.name(), &build::instances_with_volumes(seen)),
         false => 0,
     };
     instance_names(seen.name(), seen.cluster.spec.instance_count().max(left_over))
+}
+
+fn is_new(seen: &Seen) -> bool {
+    seen.cluster.status.as_ref().is_none_or(|status| status.epoch.is_none())
+}
+
+/// One that has never had a record may shrink at once, as when its pods cannot be scheduled.
+fn instances_before(seen: &Seen) -> Names {
+    let settings = build::current_bundle(seen).filter(|_| !is_new(seen)).map(|it| it.settings);
+    settings.map(|it| &it.members | &it.leavers).unwrap_or_default()
 }
 
 fn pod_patches(seen: &Seen, revision: &str) -> BTreeMap<Name, Value> {

@@ -96,6 +96,19 @@ pub fn healthy() -> Seen {
 }
 
 #[test]
+fn a_record_that_is_lost_while_scaling_down_keeps_the_instances_that_may_hold_the_data() {
+    let mut seen = healthy();
+    seen.cluster.spec.instances = 1;
+    seen.cluster.status = Some(pgkeel_api::ClusterStatus { epoch: Some(1), ..Default::default() });
+    settle(&mut seen);
+    seen.stored = None;
+    settle(&mut seen);
+    assert_eq!(seen.object(Kind::StatefulSet, "shop").unwrap().data["spec"]["replicas"], 3);
+    let leavers = plan_for(&seen).bundle.unwrap().settings.leavers;
+    assert_eq!(leavers, ["shop-1", "shop-2"].map(String::from).into());
+}
+
+#[test]
 fn a_failing_spec_does_not_spread_to_a_pod_that_crashes_meanwhile() {
     let mut seen = healthy();
     seen.cluster.spec.image = "bad:17".into();

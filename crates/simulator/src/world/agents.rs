@@ -28,6 +28,9 @@ impl World {
         if self.now >= until.disk_stalled {
             self.finish_work(n)?;
         }
+        if self.may_doze(n) && self.rng.u8(..3) > 0 {
+            return Ok(());
+        }
         let Some(plan) = self.instances[n].decide(self.now, self.rng.u64(..), self.sabotage) else {
             return Ok(());
         };
@@ -37,6 +40,8 @@ impl World {
         let slow = self.now < until.store_slow;
         let (saved_at, lands_at) = (self.within(2), self.within(if slow { 40 } else { 1 }));
         let Some(agent) = &mut self.instances[n].agent else { return Ok(()) };
+        let is_calm = plan.calm && plan.save.is_none();
+        agent.calm_at = agent.read.as_ref().map(|read| read.version).filter(|_| is_calm);
         if let (Some(record), None) = (plan.save, &agent.save) {
             agent.save = Some((record, saved_at));
         }
@@ -50,6 +55,13 @@ impl World {
             self.instances[n].until.down = self.within(30);
         }
         Ok(())
+    }
+
+    /// A calm agent decides less often, until the record changes.
+    fn may_doze(&self, n: usize) -> bool {
+        let agent = self.instances[n].agent.as_ref();
+        agent
+            .is_some_and(|it| it.read.as_ref().is_some_and(|read| it.calm_at == Some(read.version)))
     }
 
     fn observe(&mut self, n: usize) {

@@ -29,6 +29,8 @@ pub struct World {
     pub cut_until: [[Duration; MAX_INSTANCES]; MAX_INSTANCES],
     pub judge: Judge,
     pub totals: Totals,
+    /// The instances that run, and the version of the record that this was last decided on.
+    pods: (Names, usize),
     sabotage: Option<Sabotage>,
     trace: bool,
     writes: Vec<agents::Write>,
@@ -46,6 +48,7 @@ impl World {
     ) -> Self {
         let wanted = Rc::new(Wanted {
             members: (0..scenario.instances).map(name_of).collect(),
+            leavers: Names::new(),
             durability: scenario.durability,
             detect_after: Duration::from_secs(1),
             max_lag_bytes: 30,
@@ -57,6 +60,7 @@ impl World {
             now: Duration::ZERO,
             instances: (0..MAX_INSTANCES).map(|n| Instance::new(n, Rc::clone(&wanted))).collect(),
             store: Store::default(),
+            pods: (wanted.members.clone(), 0),
             wanted,
             cut_until: Default::default(),
             judge,
@@ -71,11 +75,13 @@ impl World {
 
     pub fn tick(&mut self) -> Result<(), Violation> {
         self.now += TICK;
-        let pods = self.pods();
+        if self.pods.1 != self.store.version() {
+            self.ask_for(Wanted::clone(&self.wanted));
+        }
         let mut order: [usize; MAX_INSTANCES] = std::array::from_fn(|n| n);
         self.rng.shuffle(&mut order);
         for n in order {
-            if !pods.contains(&self.instances[n].name) {
+            if !self.pods.0.contains(&self.instances[n].name) {
                 self.instances[n].kill();
                 continue;
             }
@@ -146,7 +152,7 @@ impl World {
     }
 
     pub fn describe(&self) -> String {
-        health(self.store.current(), &self.wanted.members, &self.pods(), &self.pods(), "").message
+        health(self.store.current(), &self.wanted.members, &self.pods.0, &self.pods.0, "").message
     }
 
     pub fn note(&self, event: fmt::Arguments) {
@@ -155,9 +161,14 @@ impl World {
         }
     }
 
-    /// As the operator does it: the members, and whoever the record may still need.
-    fn pods(&self) -> Names {
-        &self.store.current().voters() | &self.wanted.members
+    /// As the operator does it: pods for the members, and for whoever may still be needed.
+    pub fn ask_for(&mut self, wanted: Wanted) {
+        let leavers = self.store.current().leavers(&wanted.members, &self.pods.0);
+        self.pods = (&wanted.members | &leavers, self.store.version());
+        let wanted = Wanted { leavers, ..wanted };
+        if wanted != *self.wanted {
+            self.wanted = Rc::new(wanted);
+        }
     }
 
     fn position_of(&self, name: &Name) -> Option<usize> {

@@ -145,11 +145,12 @@ pub fn build(
     seen: &Seen,
     operator: &Operator,
     members: &Names,
-    replicas: usize,
+    leavers: &Names,
     now: Timestamp,
 ) -> Result<Built, Problem> {
+    let replicas = pgkeel_bundle::instances_covering(seen.name(), &(members | leavers));
     let secrets::Secrets { bundle, mut drafts, problem, rotation } =
-        secrets::secrets(seen, operator, members, now)?;
+        secrets::secrets(seen, operator, members, leavers, now)?;
     let (template, pod_intent) = pod::template(seen, operator)?;
     drafts.extend(foundation(seen));
     match seen.awaits_restore() {

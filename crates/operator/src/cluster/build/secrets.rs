@@ -35,6 +35,7 @@ pub(super) fn secrets(
     seen: &Seen,
     operator: &Operator,
     members: &Names,
+    leavers: &Names,
     now: Timestamp,
 ) -> Result<Secrets, Problem> {
     let (name, spec) = (seen.name(), &seen.cluster.spec);
@@ -97,6 +98,7 @@ pub(super) fn secrets(
     let settings = Settings {
         cluster: name.to_owned(),
         members: members.clone(),
+        leavers: leavers.clone(),
         addresses,
         listen: Some(Address { host: "*".into(), port: POSTGRES_PORT, agent_port: AGENT_PORT }),
         durability: seen.cluster.durability().into(),

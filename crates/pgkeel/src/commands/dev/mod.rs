@@ -74,6 +74,7 @@ pub async fn run(options: Options) -> Result<()> {
     let settings = Settings {
         cluster: CLUSTER.into(),
         members: instance_names(CLUSTER, kept.instances),
+        leavers: Default::default(),
         addresses,
         listen: None,
         durability: kept.durability,
