@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pgkeel_election::{
-    Document, Durability, Id, Wanted, force_failover, request_restart, request_switchover,
+    Document, Durability, Id, Record, Wanted, force_failover, request_restart, request_switchover,
 };
 
 use crate::instance::{Instance, name_of};
@@ -145,11 +145,12 @@ impl Scenario {
             SlowStore => instance.until.store_slow = end,
             StaleReads => instance.until.reads_stale = end,
             DeleteRecord => world.store.replace(Document::default()),
-            RollRecordBack if is_sole_witness(world) => {}
             RollRecordBack => {
                 let past = world.store.read(world.rng.usize(1..60));
-                world.store.replace(Document::clone(&past.document));
-                world.judge.record_rolled_back();
+                if !self.may_mislead_a_lone_primary(world, &past.document) {
+                    world.store.replace(Document::clone(&past.document));
+                    world.judge.record_rolled_back();
+                }
             }
             Scale => {
                 let members = (0..world.rng.usize(1..=MAX_INSTANCES)).map(name_of).collect();
@@ -175,6 +176,16 @@ impl Scenario {
                 }
             }
         }
+    }
+
+    /// Under `Preferred` an instance may serve on the record's word alone, so nothing is promised
+    /// if the record goes back to another claim or quorum.
+    fn may_mislead_a_lone_primary(&self, world: &World, past: &Document) -> bool {
+        let terms = |record: &Record| (record.claim.id, record.quorum_version);
+        let [then, now] = [past, world.store.current()].map(|it| it.record().map(terms));
+        let may_prefer =
+            self.durability == Durability::Preferred || self.faults.contains(&ChangeDurability);
+        may_prefer && then.is_some() && then != now
     }
 
     /// A careful run loses a disk only when the other voters are whole and could do without it.
@@ -204,17 +215,6 @@ impl Scenario {
         let steady = world.instances.iter().all(|it| it.wanted.members == quorum.voters);
         replicated && required && steady && is_current && voters.all(in_step)
     }
-}
-
-/// Whether `Preferred` has lowered W, and some voter could learn that only from the record.
-fn is_sole_witness(world: &World) -> bool {
-    let Some(record) = world.store.current().record() else { return false };
-    let mut quorums = record.change.iter().map(|it| &it.to).chain([&record.quorum]);
-    let knows = |it: &Instance| {
-        it.server.saved.as_ref().is_some_and(|saved| saved.quorum_version >= record.quorum_version)
-    };
-    let mut voters = world.instances.iter().filter(|it| record.voters().contains(&it.name));
-    quorums.any(|it| !it.lossy && it.acks < it.voters.len() / 2) && !voters.all(knows)
 }
 
 fn draw_durability(rng: &mut fastrand::Rng) -> Durability {
