@@ -185,7 +185,7 @@ impl Scenario {
         let [then, now] = [past, world.store.current()].map(|it| it.record().map(terms));
         let may_prefer =
             self.durability == Durability::Preferred || self.faults.contains(&ChangeDurability);
-        may_prefer && then.is_some() && then != now
+        may_prefer && (then.is_none() || then != now)
     }
 
     /// A careful run loses a disk only when the other voters are whole and could do without it.
