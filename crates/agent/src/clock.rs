@@ -10,16 +10,21 @@ use std::time::{Duration, Instant};
 const LONGEST_STEP: Duration = Duration::from_millis(600);
 
 #[derive(Debug)]
-pub struct Clock(Mutex<(Instant, Duration)>);
+pub struct Clock {
+    started: Instant,
+    /// When it was last read, and what it said.
+    last: Mutex<(Instant, Duration)>,
+}
 
 impl Clock {
     pub fn start() -> Self {
-        Self(Mutex::new((Instant::now(), Duration::ZERO)))
+        let started = Instant::now();
+        Self { started, last: Mutex::new((started, Duration::ZERO)) }
     }
 
     /// The time that the agent has been awake.
     pub fn now(&self) -> Duration {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let now = Instant::now();
         *last = (now, last.1 + now.duration_since(last.0).min(LONGEST_STEP));
         last.1
@@ -27,5 +32,12 @@ impl Clock {
 
     pub fn since(&self, earlier: Duration) -> Duration {
         self.now().saturating_sub(earlier)
+    }
+
+    /// How long until the next multiple of `every`. Waking costs an agent at rest more than its
+    /// work does, so its tasks wake together.
+    pub fn until_beat(&self, every: Duration) -> Duration {
+        let past = self.started.elapsed().as_nanos() % every.as_nanos().max(1);
+        every - Duration::from_nanos_u128(past)
     }
 }

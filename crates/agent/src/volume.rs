@@ -258,16 +258,6 @@ impl Volume {
         self.save(PARAMETERS, &Accepted { parameters })
     }
 
-    /// Writes a byte and flushes it, as a commit would. It overwrites, so a full disk passes.
-    pub fn flush_a_byte(&self) -> std::io::Result<()> {
-        self.roots().try_for_each(|root| {
-            let path = root.join(OWN_DIR).join("flush");
-            let file = File::options().create(true).truncate(false).write(true).open(path)?;
-            file.write_all_at(b"1", 0)?;
-            file.sync_data()
-        })
-    }
-
     fn mark_as(&self, dir: &Path, data: Data) -> Result<()> {
         self.save(
             MARKER,
@@ -298,6 +288,15 @@ impl Volume {
         };
         write().with_context(|| format!("cannot write {}", self.own(file).display()))
     }
+}
+
+/// Writes a byte under one of the roots and flushes it, as a commit would. It overwrites, so a full
+/// disk passes.
+pub fn flush_a_byte(root: &Path) -> io::Result<()> {
+    let path = root.join(OWN_DIR).join("flush");
+    let file = File::options().create(true).truncate(false).write(true).open(path)?;
+    file.write_all_at(b"1", 0)?;
+    file.sync_data()
 }
 
 /// None if the control file is gone or cut short.

@@ -1,32 +1,66 @@
 //! Watching the volume: that the data is still there, and that a primary could flush WAL to it.
 
+use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use pgkeel_election::Lsn;
+use nix::sys::stat::{major, minor};
 use tokio::time::{sleep, timeout};
 
 use crate::instance::{Instance, State, Trouble};
+use crate::volume::flush_a_byte;
 
 const EVERY: Duration = Duration::from_secs(1);
-/// A busy disk can take seconds over one flush, and a failover would not make it less busy.
 const SHORTEST_STALL: Duration = Duration::from_secs(5);
+/// A busy disk can take many seconds over one flush, and a failover would not make it less busy.
+/// But its other writes may be somebody else's, so they excuse only this much.
+const LONGEST_FLUSH: Duration = Duration::from_secs(60);
+
+/// The signs of life of a primary's volume.
+#[derive(Default)]
+struct Pulse {
+    /// When a flush last ended well, ours or Postgres's.
+    flushed_at: Duration,
+    /// When the device that our flush waits for last finished any write.
+    wrote_at: Duration,
+}
+
+impl Pulse {
+    fn is_stalled(&self, now: Duration, detect_after: Duration) -> bool {
+        let limit = (detect_after * 2).max(SHORTEST_STALL);
+        let (unflushed, idle) =
+            (now.saturating_sub(self.flushed_at), now.saturating_sub(self.wrote_at));
+        unflushed >= limit && (idle >= limit || unflushed >= LONGEST_FLUSH)
+    }
+}
 
 pub async fn watch(instance: Arc<Instance>) {
     let flushed = |state: &State| state.primary()?.vitals.as_ref().map(|vitals| vitals.flushed);
-    let (mut worked_at, mut last_flushed): (_, Option<Lsn>) = (Duration::ZERO, None);
-    let mut check = Box::pin(check(&instance));
+    let devices = instance.on_volume(|volume| Ok(volume.roots().map(device_counters).collect()));
+    let devices: Vec<_> = devices.await.unwrap_or_default();
+    let (mut pulse, mut last_flushed, mut last_writes) = (Pulse::default(), None, None);
+    let waits_for = AtomicUsize::new(0);
+    let mut check = Box::pin(check(&instance, &waits_for));
     loop {
         let finished = timeout(EVERY, &mut check).await;
-        let now_flushed = instance.read(flushed);
-        if finished == Ok(true) || std::mem::replace(&mut last_flushed, now_flushed) != now_flushed
+        let (now, now_flushed) = (instance.clock.now(), instance.read(flushed));
+        if std::mem::replace(&mut last_flushed, now_flushed) != now_flushed || finished == Ok(true)
         {
-            worked_at = instance.clock.now();
+            pulse.flushed_at = now;
         }
-        let limit = (instance.bundle().settings.detect_after() * 2).max(SHORTEST_STALL);
-        let stalled = instance.clock.since(worked_at) >= limit;
+        // A device counts failed writes too, so only a flush that still waits is excused.
+        let device = devices.get(waits_for.load(Ordering::Relaxed)).filter(|_| finished.is_err());
+        let writes = device.and_then(|it| writes_done(&fs::read_to_string(it.as_ref()?).ok()?));
+        if std::mem::replace(&mut last_writes, writes).zip(writes).is_some_and(|(a, b)| a != b) {
+            pulse.wrote_at = now;
+        }
+
+        let stalled = pulse.is_stalled(now, instance.bundle().settings.detect_after());
         if instance.read(|state| state.primary().is_some_and(|primary| primary.stalled != stalled))
         {
             tracing::warn!(stalled, "the volume's state has changed");
@@ -34,15 +68,23 @@ pub async fn watch(instance: Arc<Instance>) {
                 .update(|state| _ = state.primary_mut().map(|primary| primary.stalled = stalled));
         }
         if finished.is_ok() {
-            sleep(EVERY).await;
-            check = Box::pin(self::check(&instance));
+            sleep(instance.clock.until_beat(EVERY)).await;
+            check = Box::pin(self::check(&instance, &waits_for));
         }
     }
 }
 
-/// True unless this is a primary and a flush failed.
-async fn check(instance: &Arc<Instance>) -> bool {
-    instance.report(Trouble::Read, instance.change_data(|_| Ok(())).await);
+/// True unless this is a primary and a flush failed. `waits_for` tells which root it has got to.
+async fn check(instance: &Arc<Instance>, waits_for: &AtomicUsize) -> bool {
+    waits_for.store(0, Ordering::Relaxed);
+    let looker = instance.clone();
+    let looked = instance.change_data(move |volume| {
+        if looker.read(|state| state.saved.is_some()) && !volume.has_record() {
+            looker.update(|state| state.saved = None);
+        }
+        Ok(())
+    });
+    instance.report(Trouble::Read, looked.await);
     let (is_primary, lost) = instance.read(|state| {
         (state.primary().is_some(), state.postmaster.is_some() && state.data.id().is_none())
     });
@@ -51,14 +93,56 @@ async fn check(instance: &Arc<Instance>) -> bool {
         tracing::error!("the data has vanished from under Postgres");
         instance.signal_postgres(Signal::SIGKILL);
     }
-    let looked = instance.on_volume(move |volume| {
-        let failed = is_primary
-            && volume.flush_a_byte().is_err_and(|it| it.kind() != ErrorKind::StorageFull);
-        Ok((!failed, volume.has_record()))
-    });
-    let (flushes, has_record) = looked.await.unwrap_or((false, true));
-    if !has_record && instance.read(|state| state.saved.is_some()) {
-        instance.update(|state| state.saved = None);
+    if !is_primary {
+        return true;
     }
-    flushes
+    let roots: Vec<_> = instance.volume.roots().map(Path::to_owned).collect();
+    for (index, root) in roots.into_iter().enumerate() {
+        waits_for.store(index, Ordering::Relaxed);
+        let failed = instance.on_volume(move |_| {
+            Ok(flush_a_byte(&root).is_err_and(|it| it.kind() != ErrorKind::StorageFull))
+        });
+        if failed.await.unwrap_or(true) {
+            return false;
+        }
+    }
+    true
+}
+
+/// Where Linux counts the work of the device under `root`. NFS, for one, has no such file.
+fn device_counters(root: &Path) -> Option<PathBuf> {
+    let device = fs::metadata(root).ok()?.dev();
+    Some(format!("/sys/dev/block/{}:{}/stat", major(device), minor(device)).into())
+}
+
+/// The writes and discards that have ended. Reads go on even in a frozen file system.
+fn writes_done(counters: &str) -> Option<(u64, Option<u64>)> {
+    let field = |index| counters.split_whitespace().nth(index)?.parse().ok();
+    Some((field(4)?, field(11)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_flush_is_a_stall_once_the_device_is_idle_or_after_a_minute() {
+        let is_stalled = |unflushed: u64, idle: u64, detect_after| {
+            let [now, flushed_at, wrote_at, detect_after] =
+                [1000, 1000 - unflushed, 1000 - idle, detect_after].map(Duration::from_secs);
+            Pulse { flushed_at, wrote_at }.is_stalled(now, detect_after)
+        };
+        assert!(!is_stalled(5, 1000, 3) && is_stalled(6, 1000, 3));
+        assert!(!is_stalled(4, 1000, 1) && is_stalled(5, 1000, 1));
+        assert!(!is_stalled(59, 5, 3) && is_stalled(59, 6, 3) && is_stalled(60, 0, 3));
+        assert!(!is_stalled(60, 1000, 40));
+    }
+
+    #[test]
+    fn only_writes_and_discards_are_a_devices_progress() {
+        let counters = "  1 2 3 4   5 6 7 8 9 10 11 12 13 14 15 16 17\n";
+        assert_eq!(writes_done(counters), Some((5, Some(12))));
+        assert_eq!(writes_done("1 2 3 4 5 6 7 8 9 10 11"), Some((5, None)));
+        assert_eq!(writes_done(""), None);
+    }
 }

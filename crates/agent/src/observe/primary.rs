@@ -12,11 +12,13 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use pgkeel_election::{Address, Id, Name};
 use pgkeel_link::{ClientConfig, Greeting, client_config, greet_postgres, tcp};
 use tokio::io::AsyncWriteExt;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{interval, timeout};
 
 use crate::instance::{Instance, State};
 
 const PROBES_PER_DETECTION: u32 = 6;
+/// An overloaded postmaster answers every probe late, and yet answers all the time.
+const DETECTIONS_PER_ANSWER: u32 = 4;
 
 pub async fn watch(instance: Arc<Instance>) {
     let target = |state: &State| -> Option<(Id, Name, String)> {
@@ -43,17 +45,18 @@ async fn keep_probing(instance: &Instance, name: &str) -> anyhow::Result<std::co
     let (bundle, address) = (instance.bundle(), instance.address_of(name)?);
     let tls = client_config(&bundle.certificates.authority, None)?;
     let patience = bundle.settings.detect_after();
-    let mut ticks = interval(patience / PROBES_PER_DETECTION);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (every, limit) = (patience / PROBES_PER_DETECTION, patience * DETECTIONS_PER_ANSWER);
+    let mut ticks = interval(every);
     let mut probes = FuturesUnordered::new();
     // Where it last answered. Using that spares DNS, and keeps its outages from deposing anyone.
     let (mut found_at, mut answered) = (None, false);
     loop {
         tokio::select! {
             _ = ticks.tick() => {
+                ticks.reset_after(instance.clock.until_beat(every));
                 let look_up = (!std::mem::take(&mut answered) || found_at.is_none()).then_some(None);
                 for at in found_at.map(Some).into_iter().chain(look_up) {
-                    probes.push(timeout(patience, probe(&address, at, tls.clone())));
+                    probes.push(timeout(limit, probe(&address, at, tls.clone())));
                 }
             }
             Some(outcome) = probes.next() => {
