@@ -48,7 +48,7 @@ pub async fn watch(instance: Arc<Instance>) {
         }
         let now = instance.read(|state| state.disk);
         let every = if now.is_some() && free < CLOSE_BYTES { EVERY_WHEN_CLOSE } else { EVERY };
-        instance.pause(every, now, |state| state.disk).await;
+        instance.pause(instance.clock.until_beat(every), now, |state| state.disk).await;
     }
 }
 

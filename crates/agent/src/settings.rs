@@ -20,7 +20,7 @@ pub async fn follow_bundle(instance: Arc<Instance>) {
     let stamp = || std::fs::metadata(&instance.bundle_file).and_then(|it| it.modified()).ok();
     let mut seen = None;
     loop {
-        sleep(BUNDLE_EVERY).await;
+        sleep(instance.clock.until_beat(BUNDLE_EVERY)).await;
         if std::mem::replace(&mut seen, stamp()) == seen {
             continue;
         }

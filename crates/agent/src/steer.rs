@@ -9,15 +9,17 @@ use pgkeel_election::{
     Document, Elector, Notes, Observation, Plan, Record, Route, RouteState, Step,
 };
 use pgkeel_store::Error;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::instance::{Instance, State, Trouble};
 use crate::observe::record;
 use crate::steps;
 
-const CALM_TICK: Duration = Duration::from_millis(250);
+const CALM_TICK: Duration = Duration::from_millis(550);
 const BUSY_TICK: Duration = Duration::from_millis(25);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// How long a record with the same terms as the saved one waits to be saved.
+const SAVE_NEWS_AFTER: Duration = Duration::from_millis(250);
 
 /// At most one of each kind of work is under way.
 type Work = Option<BoxFuture<'static, ()>>;
@@ -48,13 +50,15 @@ pub async fn steer(instance: Arc<Instance>) {
         if let (Some(record), None) = (plan.save, &saving) {
             saving = Some(save(instance.clone(), record).boxed());
         }
+        // A standby stops being calm halfway to suspecting, and must notice that in time.
+        let calm_tick = CALM_TICK.min(instance.bundle().settings.detect_after() / 4);
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(stepping.as_mut()) => (stepping, busy) = (None, None),
             Some(()) = OptionFuture::from(writing.as_mut()) => writing = None,
             Some(()) = OptionFuture::from(saving.as_mut()) => saving = None,
             _ = changes.changed() => {}
-            () = sleep(if plan.calm { CALM_TICK } else { BUSY_TICK }) => {}
+            () = sleep(if plan.calm { calm_tick } else { BUSY_TICK }) => {}
         }
     }
 }
@@ -124,6 +128,17 @@ async fn write(instance: Arc<Instance>, version: String, document: Document) {
 }
 
 async fn save(instance: Arc<Instance>, record: Record) {
+    // An election waits for new terms to be flushed, and they must not queue behind mere reports.
+    let is_urgent = |state: &State| {
+        let both = state.saved.as_ref().zip(state.known.as_ref());
+        state.leaving || both.is_none_or(|(saved, known)| !saved.has_same_terms(known))
+    };
+    if !instance.read(is_urgent)
+        && timeout(SAVE_NEWS_AFTER, instance.until(is_urgent)).await.is_ok()
+    {
+        // The next decision has the later record.
+        return;
+    }
     let saved =
         instance.on_volume(move |volume| volume.save_record(&record).map(|()| record)).await;
     let failed = saved.is_err();

@@ -13,6 +13,8 @@ use crate::steps::open_primary;
 
 const READERS_GRACE: Duration = Duration::from_millis(300);
 const TEND_EVERY: Duration = Duration::from_secs(5);
+/// How long upkeep leaves Postgres to an election. A gate that waits for a rewind needs upkeep.
+const ELECTION_GRACE: Duration = Duration::from_secs(1);
 
 /// The instances to keep slots for.
 pub fn peers(state: &State, me: &str) -> Names {
@@ -40,6 +42,7 @@ pub async fn tend_postgres(instance: Arc<Instance>) {
     };
     let mut tender = Tender::default();
     loop {
+        instance.pause(ELECTION_GRACE, true, is_electing).await;
         let seen = instance.read(reasons);
         if let Err(cause) = tender.tend(&instance).await {
             tracing::debug!("upkeep failed: {cause:#}");
@@ -162,6 +165,11 @@ async fn check_starvation(
 
 fn upstream(instance: &Instance) -> Result<Upstream> {
     instance.read(|state| state.intent.upstream.clone()).context("not following")
+}
+
+fn is_electing(state: &State) -> bool {
+    let is_vacant = state.known.as_ref().is_some_and(|it| it.served && !it.is_serving());
+    is_vacant && !is_anyone_rewinding(state)
 }
 
 fn is_anyone_rewinding(state: &State) -> bool {

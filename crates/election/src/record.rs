@@ -252,7 +252,7 @@ impl Record {
     }
 
     /// Whether the two agree on all that an instance must have on disk before it acts on it.
-    pub(crate) fn has_same_terms(&self, other: &Self) -> bool {
+    pub fn has_same_terms(&self, other: &Self) -> bool {
         let terms = |it: &Self| {
             let promoted = it.claim.history.is_some();
             (it.incarnation, it.epoch, it.claim.id, promoted, it.quorum_version, it.served)

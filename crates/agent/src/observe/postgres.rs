@@ -44,15 +44,17 @@ pub async fn watch(instance: Arc<Instance>) {
             sampled = sampler.sample(&instance, generation) => sampled,
             () = instance.until(|state| state.postmaster.is_none()) => Err(anyhow::anyhow!("stopped")),
         };
-        let shortest = if sampled.is_ok() { 3 } else { 20 };
+        // Only a primary's samples open a gate. The others' would take the processor from it.
+        let (is_primary, calm) = instance.read(|state| (state.primary().is_some(), state.calm));
+        let shortest = if sampled.is_ok() && is_primary { 3 } else { 20 };
         if sampled.is_err() {
             sampler = Sampler::default();
         }
-        let longest = if instance.read(|state| state.calm) { 500 } else { 200 };
-        let [shortest, longest] = [shortest, longest].map(Duration::from_millis);
-        instance
-            .pause((instance.clock.since(moved_at) / 8).clamp(shortest, longest), seen, activity)
-            .await;
+        let [shortest, longest] =
+            [shortest, if calm { 500 } else { 200 }].map(Duration::from_millis);
+        let wait = (instance.clock.since(moved_at) / 8).max(shortest);
+        let wait = if wait < longest { wait } else { instance.clock.until_beat(longest) };
+        instance.pause(wait, seen, activity).await;
     }
 }
 

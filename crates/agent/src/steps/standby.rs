@@ -84,13 +84,13 @@ pub async fn promote(
         let becomes = Postgres::Standby(Standby::default());
         instance.start(StartAs::Candidate(end.timeline), intent, becomes).await?;
     } else {
-        instance
-            .reload(|state| {
-                (state.intent.rule, state.intent.gate_open) = (Some(rule.clone()), false)
-            })
-            .await?;
+        let reload = instance.reload(|state| {
+            (state.intent.rule, state.intent.gate_open) = (Some(rule.clone()), false)
+        });
+        let (opened, reloaded) = tokio::join!(biased; instance.session(), reload);
+        reloaded?;
         // Readers would hold up the replay, and then become writers that passed no gate.
-        session = instance.session().await.ok();
+        session = opened.ok();
         if let Some(session) = &session {
             session.end_clients().await?;
         }
