@@ -4,15 +4,17 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures::future::select_all;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::config::Host;
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const QUERY_LIMIT: Duration = Duration::from_secs(120);
+const ASK_EVERY: Duration = Duration::from_millis(50);
 
 /// Where to connect and how to log in. TLS is always verified against the cluster's CA.
 #[derive(Clone)]
@@ -42,10 +44,38 @@ impl Database {
         Ok(MakeTlsConnect::<TcpStream>::make_tls_connect(&mut self.tls.clone(), self.host()?)?)
     }
 
+    /// With several ports in the URI, to whichever first takes writes.
     pub async fn connect(&self) -> Result<Client> {
+        match self.config.get_ports() {
+            ports @ [_, _, ..] => {
+                Ok(select_all(ports.iter().map(|it| Box::pin(self.await_primary(*it)))).await.0)
+            }
+            ports => self.connect_to(ports.first().copied().unwrap_or(5432)).await,
+        }
+    }
+
+    /// Waits in a session on a standby, which notices a promotion sooner than libpq's retries would.
+    async fn await_primary(&self, port: u16) -> Client {
+        let wait = async || -> Result<Client> {
+            let client = self.connect_to(port).await?;
+            while client.query_typed("SELECT WHERE NOT pg_is_in_recovery()", &[]).await?.is_empty()
+            {
+                sleep(ASK_EVERY).await;
+            }
+            Ok(client)
+        };
+        loop {
+            match wait().await {
+                Ok(client) => return client,
+                Err(_) => sleep(ASK_EVERY).await,
+            }
+        }
+    }
+
+    async fn connect_to(&self, port: u16) -> Result<Client> {
         let mut stream = match self.address {
             Some(address) => TcpStream::connect(address).await?,
-            None => TcpStream::connect((self.host()?, self.config.get_ports()[0])).await?,
+            None => TcpStream::connect((self.host()?, port)).await?,
         };
         stream.set_nodelay(true)?;
         stream.write_all(self.handshake).await?;

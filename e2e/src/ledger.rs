@@ -42,6 +42,7 @@ pub struct Audit {
     pub errors: usize,
     /// The longest time with no acknowledged write.
     pub longest_pause: Duration,
+    pub paused_at: Option<Instant>,
 }
 
 impl Ledger {
@@ -102,6 +103,8 @@ impl Ledger {
                 .into_iter()
                 .collect();
         let book = self.shared.book();
+        let pauses = book.acknowledged.windows(2).map(|pair| (pair[1].1 - pair[0].1, pair[0].1));
+        let (longest_pause, paused_at) = pauses.max().unzip();
         Ok(Audit {
             acknowledged: book.acknowledged.len(),
             lost: book
@@ -110,12 +113,8 @@ impl Ledger {
                 .filter(|(id, _)| !present.contains(&id.to_string()))
                 .count(),
             errors: book.errors,
-            longest_pause: book
-                .acknowledged
-                .windows(2)
-                .map(|pair| pair[1].1 - pair[0].1)
-                .max()
-                .unwrap_or_default(),
+            longest_pause: longest_pause.unwrap_or_default(),
+            paused_at,
         })
     }
 

@@ -28,7 +28,7 @@ pub struct S3 {
 pub fn certify(dir: &std::path::Path) -> Result<Authority> {
     let now = jiff::Timestamp::now();
     let authority = Authority::generate(now)?;
-    let identity = authority.issue_server(&[HOST.to_string()], now)?;
+    let identity = authority.issue_server(&[HOST.to_string(), "127.0.0.1".into()], now)?;
     std::fs::write(dir.join("public.crt"), identity.certificate)?;
     std::fs::write(dir.join("private.key"), identity.key.expose())?;
     std::fs::write(dir.join("ca.crt"), authority.certificate())?;

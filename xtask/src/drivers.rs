@@ -59,6 +59,10 @@ pub fn pgbouncer() -> Result<PathBuf> {
     Ok(program)
 }
 
+pub fn etcd() -> Result<()> {
+    debian("etcd-server", on_path("etcd").is_some())
+}
+
 /// On the system's own Python, which a user other than root can run.
 pub fn patroni() -> Result<PathBuf> {
     const PINS: &str = "patroni.txt";

@@ -32,7 +32,10 @@ usage: cargo xtask COMMAND
   image [NAME:TAG]        write the operator's OCI image, target/dist/pgkeel-image.tar
   chart                   bring deploy/chart up to date
   release                 write the archive, the image, the chart and their sums to target/dist
-  bench failover          measure the pauses and the agent's memory
+  bench patroni           race Patroni, and draw docs/pauses.svg; PGKEEL_PART=killed picks an event
+  bench failover          measure the other pauses and the agent's memory
+  bench overhead          measure what the agents cost, under pgbench and at rest
+  bench saturation        count failovers under overload; PGKEEL_SECONDS=600 is its length
   bench inject            measure the webhook and the sidecar
   bench backup            measure a backup and a restore against bare pgBackRest
   bench proxy             measure the proxy beside PgBouncer; PGKEEL_PART=rate picks a part
@@ -43,7 +46,10 @@ usage: cargo xtask COMMAND
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
 
 /// Each with the parts that it is run in. Those that end in `-lab` need Kubernetes.
-const BENCHES: [(&str, &[&str]); 5] = [
+const BENCHES: [(&str, &[&str]); 8] = [
+    ("patroni", &["patroni"]),
+    ("overhead", &["overhead"]),
+    ("saturation", &["saturation"]),
     ("failover", &["failover", "failover-lab"]),
     ("inject", &["inject-lab"]),
     ("proxy", &["proxy"]),
@@ -246,6 +252,11 @@ fn bench(name: &str) -> Result<()> {
         bench.arg(part).env("PGKEEL", dist()?).env("PGKEEL_PG_BIN", tools::postgres()?);
         if name == "proxy" {
             bench.env("PGKEEL_PGBOUNCER", drivers::pgbouncer()?);
+        }
+        if name == "patroni" {
+            drivers::etcd()?;
+            bench.env("PGKEEL_PATRONI", drivers::patroni()?);
+            bench.env("PGKEEL_CHART", root().join("docs/pauses.svg"));
         }
         match part.ends_with("-lab").then(lab::can_run) {
             None => run(&mut bench)?,

@@ -1,12 +1,13 @@
 //! `cargo xtask bench failover`. Three instances with the defaults; each trial has a new cluster.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
-use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use nix::sys::signal::Signal::SIGKILL;
 use pgkeel_e2e::lab::{Namespace, shop};
-use pgkeel_e2e::{Dev, Ledger, eventually, output, require, signal};
+use pgkeel_e2e::{Database, Dev, eventually, require, signal};
 
+use crate::writers::write_through;
 use crate::{memory, report};
 
 pub fn on_the_lab() -> Result<()> {
@@ -14,36 +15,18 @@ pub fn on_the_lab() -> Result<()> {
 }
 
 pub fn on_this_machine() -> Result<()> {
-    report("Primary's host frozen, through the proxy", "s", Some(4.0), host_frozen)?;
     report(
         "Postgres killed, 1 GB of WAL since its checkpoint",
         "s",
         Some(1.5),
         killed_after_much_wal,
     )?;
-    report("Switchover, through the proxy", "s", None, switchover)?;
     report("dev up, from nothing to ready", "s", Some(5.0), start_up)?;
     report("Agent's resident memory", "MiB", Some(15.0), agent_memory)
 }
 
-/// The longest time with no acknowledged write around `fault`. No commit may be lost.
-fn pause(database: &pgkeel_e2e::Database, fault: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let ledger = Ledger::start(database)?;
-    // So that the fault falls anywhere between two of the standbys' probes.
-    std::thread::sleep(Duration::from_millis(1000 + pgkeel_link::random_u64() % 500));
-    fault()?;
-    Ok(ledger.verify(database)?.longest_pause.as_secs_f64())
-}
-
-fn host_frozen() -> Result<f64> {
-    let dev = Dev::up("")?;
-    let primary = dev.status()?.primary()?;
-    let pause = pause(&dev.database()?, || {
-        signal(&primary.all_processes(), SIGSTOP);
-        Ok(())
-    });
-    signal(&primary.all_processes(), SIGCONT);
-    pause
+fn pause(database: &Database, fault: impl FnOnce() -> Result<()>) -> Result<f64> {
+    Ok(write_through(database, fault)?.longest_pause.as_secs_f64())
 }
 
 fn killed_after_much_wal() -> Result<f64> {
@@ -61,11 +44,6 @@ fn killed_after_much_wal() -> Result<f64> {
         signal(&[primary.postgres], SIGKILL);
         Ok(())
     })
-}
-
-fn switchover() -> Result<f64> {
-    let dev = Dev::up("")?;
-    pause(&dev.database()?, || output(&mut dev.command("switchover")?).map(drop))
 }
 
 fn start_up() -> Result<f64> {

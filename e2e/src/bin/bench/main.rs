@@ -3,8 +3,12 @@
 mod backup;
 mod failover;
 mod inject;
+mod overhead;
 mod proxy;
+mod race;
+mod saturation;
 mod status;
+mod writers;
 
 use anyhow::{Context, Result, bail};
 
@@ -16,6 +20,9 @@ fn main() -> Result<()> {
         "failover" => failover::on_this_machine(),
         "failover-lab" => failover::on_the_lab(),
         "inject-lab" => inject::on_the_lab(),
+        "patroni" => race::on_this_machine(),
+        "overhead" => overhead::on_this_machine(),
+        "saturation" => saturation::on_this_machine(),
         "proxy" => proxy::on_this_machine(),
         "backup-lab" => backup::on_the_lab(),
         "status" => status::on_this_machine(),
@@ -42,6 +49,26 @@ fn print(name: &str, unit: &str, target: Option<f64>, mut figures: Vec<f64>) {
     let verdict = target
         .map(|target| format!("{target:9.2}  {}", if median <= target { "met" } else { "MISSED" }));
     println!("{name:<50} {median:6.2} {unit:<3} {range:>16} {}", verdict.unwrap_or_default());
+}
+
+/// Round by round, since the machine's speed drifts.
+fn ratios(these: &[f64], others: &[f64]) -> Vec<f64> {
+    these.iter().zip(others).map(|(this, other)| this / other).collect()
+}
+
+/// All of a benchmark's parts, or the one that `PGKEEL_PART` names.
+fn chosen<T, const N: usize>(parts: [(&str, T); N]) -> Result<Vec<(&str, T)>> {
+    let Ok(only) = std::env::var("PGKEEL_PART") else { return Ok(parts.into()) };
+    let names = parts.each_ref().map(|(name, _)| *name);
+    anyhow::ensure!(names.contains(&only.as_str()), "PGKEEL_PART must be one of {names:?}");
+    Ok(parts.into_iter().filter(|(name, _)| *name == only).collect())
+}
+
+/// A count that the environment may override.
+fn setting(variable: &str, default: usize) -> Result<usize> {
+    let Ok(text) = std::env::var(variable) else { return Ok(default) };
+    let count = text.parse().ok().filter(|it| *it > 0);
+    count.with_context(|| format!("{variable} must be a whole number above 0, not {text:?}"))
 }
 
 fn quantile(figures: &mut [f64], share: f64) -> f64 {

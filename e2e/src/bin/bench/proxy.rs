@@ -7,48 +7,27 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use pgkeel_e2e::{Dev, Ledger, given, output};
-use ring::digest::{SHA256, digest};
-use ring::hmac;
 
-use crate::{TRIALS, memory, print};
+use crate::writers::cheapen_logins;
+use crate::{TRIALS, chosen, memory, print, ratios};
 use crowd::Crowd;
 use relay::{Kind, Relay};
 
 type Part = fn(&Dev) -> Result<()>;
 
-/// `PGKEEL_PART` picks one.
-const PARTS: [(&str, Part); 5] =
-    [("pause", pause), ("crowd", crowded), ("rate", rate), ("copy", copy), ("connects", connects)];
+const PARTS: [(&str, Part); 4] =
+    [("crowd", crowded), ("rate", rate), ("copy", copy), ("connects", connects)];
 const CROWDS: usize = 3;
 const CONNECTS: usize = 10_000;
 
 pub fn on_this_machine() -> Result<()> {
-    let only = std::env::var("PGKEEL_PART").ok();
-    let names = PARTS.map(|(name, _)| name);
-    ensure!(only.as_deref().is_none_or(|it| names.contains(&it)), "the parts are {names:?}");
+    let parts = chosen(PARTS)?;
     let version = output(Command::new(given("PGKEEL_PGBOUNCER")?).arg("--version"))?;
     println!("Beside {}", version.lines().next().unwrap_or_default());
     let dev = Dev::up("-c max_connections=600")?;
-    cheapen_logins(&dev)?;
-    let mut chosen = PARTS.iter().filter(|(name, _)| only.as_deref().is_none_or(|it| it == *name));
-    chosen.try_for_each(|(name, part)| part(&dev).context(*name))
-}
-
-/// Stores the same password with one round of hashing. Logins are not measured, but take most time.
-fn cheapen_logins(dev: &Dev) -> Result<()> {
-    let sign = |key: &[u8], text: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text);
-    let database = dev.database()?;
-    let salted = sign(database.config.get_password().context("no password")?, b"salt\0\0\0\x01");
-    let stored = digest(&SHA256, sign(salted.as_ref(), b"Client Key").as_ref());
-    let server = sign(salted.as_ref(), b"Server Key");
-    let [salt, stored, server] =
-        [b"salt", stored.as_ref(), server.as_ref()].map(|it| BASE64.encode(it));
-    database
-        .query(&format!("ALTER ROLE app PASSWORD 'SCRAM-SHA-256$1:{salt}${stored}:{server}'"))?;
-    Ok(())
+    cheapen_logins(&dev.database()?)?;
+    parts.into_iter().try_for_each(|(name, part)| part(&dev).context(name))
 }
 
 /// One row's figures: ours, then PgBouncer's.
@@ -76,11 +55,6 @@ fn print_both(name: &str, unit: &str, target: Option<f64>, [ours, theirs]: Figur
     print("  PgBouncer", unit, None, theirs);
 }
 
-/// Round by round, since the machine's speed drifts.
-fn ratios(these: &[f64], others: &[f64]) -> Vec<f64> {
-    these.iter().zip(others).map(|(this, other)| this / other).collect()
-}
-
 fn print_cost(name: &str, unit: &str, share: f64, figures: Figures) {
     let shares = ratios(&figures[0], &figures[1]);
     print_both(name, unit, None, figures);
@@ -98,29 +72,23 @@ fn switch_over(relay: &Relay) -> Result<[f64; 2]> {
     Ok([audit.longest_pause.as_secs_f64(), audit.errors as f64])
 }
 
-fn pause(dev: &Dev) -> Result<()> {
-    let [pauses, errors] = in_turns(dev, TRIALS, |relay, _| switch_over(relay))?;
-    print_both("Longest pause in a switchover, 4 writers", "s", Some(0.5), pauses);
-    print_both("The writers' errors", "", Some(0.0), errors);
-    Ok(())
-}
-
 /// Opening the sessions takes longest, so they serve for the memory too.
 fn crowded(dev: &Dev) -> Result<()> {
-    let [idle, each, pauses, [waits, _]] = in_turns(dev, CROWDS, |relay, kind| {
+    let [idle, each, pauses, errors, [waits, _]] = in_turns(dev, CROWDS, |relay, kind| {
         let idle = memory(relay.pid, "VmRSS")?;
         let crowd = Crowd::gather(relay)?;
         let each = (memory(relay.pid, "VmRSS")? - idle) * 1024.0 / crowd::SIZE as f64;
-        let [pause, _] = switch_over(relay)?;
+        let [pause, errors] = switch_over(relay)?;
         if kind == Kind::PgBouncer {
             // Its sessions have all been closed.
-            return Ok([idle, each, pause, f64::INFINITY]);
+            return Ok([idle, each, pause, errors, f64::INFINITY]);
         }
         // So that each of them asks again.
         std::thread::sleep(Duration::from_secs(1));
-        Ok([idle, each, pause, crowd.longest_wait(relay)?])
+        Ok([idle, each, pause, errors, crowd.longest_wait(relay)?])
     })?;
-    print_both("The same with 500 open sessions", "s", Some(2.0), pauses);
+    print_both("Switchover, 4 writers among 500 open sessions", "s", Some(2.0), pauses);
+    print_both("The writers' errors", "", Some(0.0), errors);
     print("The longest wait of any of the 500", "s", Some(2.0), waits);
     print_both("Resident memory, idle", "MiB", Some(8.0), idle);
     print_both("For each idle session", "KiB", Some(32.0), each);
