@@ -3,6 +3,7 @@
 
 mod access;
 pub mod backup;
+mod client;
 pub mod cluster;
 mod events;
 mod install;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use kube::Client;
+use kube::{Client, Config};
 use kube_lease_manager::LeaseManagerBuilder;
 use pgkeel_inject::Platform;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,6 +34,8 @@ const LEASE_SECONDS: u64 = 15;
 const RENEW_SECONDS_EARLY: u64 = 7;
 /// The API server goes on calling a stopping replica until it hears that it has left its Service.
 const LINGER: Duration = Duration::from_secs(3);
+/// Each namespace with an access takes a connection, and some runtimes start a process with 1,024.
+const OPEN_FILES: u64 = 65_536;
 
 /// What a running operator knows of itself.
 #[derive(Clone, Debug)]
@@ -44,7 +47,9 @@ pub struct Operator {
 }
 
 /// Serves the webhook until SIGTERM, and does the rest whenever it is the leader.
-pub async fn run(client: Client, install: Install) -> Result<()> {
+pub async fn run(config: Config, install: Install) -> Result<()> {
+    pgkeel_link::raise_open_files(OPEN_FILES);
+    let (client, impatient) = (client::patient(&config)?, client::impatient(&config)?);
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
     let Install { image, serves_cloud_sql } = install;
     let rules = Rules::watch(&client, serves_cloud_sql);
@@ -56,7 +61,8 @@ pub async fn run(client: Client, install: Install) -> Result<()> {
     let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let operator = Operator { image, cluster_domain: cluster_domain(&resolver) };
     loop {
-        match lead(&client, &operator, &webhook, terminate.recv()).await {
+        let control = control(&client, &impatient, &operator, &webhook);
+        match lead(&impatient, control, terminate.recv()).await {
             Ok(Term::Ended) => break,
             Ok(Term::Lost) => tracing::warn!("no longer the leader"),
             Err(cause) => tracing::warn!("cannot take part in the leader election: {cause:#}"),
@@ -69,12 +75,12 @@ pub async fn run(client: Client, install: Install) -> Result<()> {
     Ok(())
 }
 
-async fn control(client: &Client, operator: &Operator, webhook: &Arc<Webhook>) {
+async fn control(client: &Client, impatient: &Client, operator: &Operator, webhook: &Arc<Webhook>) {
     // An access that is only unread must not be taken for one that is gone, and be revoked.
     webhook.rules.until_complete().await;
     tokio::select! {
         () = cluster::run(client.clone(), operator.clone(), webhook.rules.clone()) => {}
-        () = access::run(client.clone(), webhook.clone()) => {}
+        () = access::run(client.clone(), impatient.clone(), webhook.clone()) => {}
         () = metrics::follow_clusters(client.clone()) => {}
     }
 }
@@ -86,8 +92,7 @@ enum Term {
 
 async fn lead(
     client: &Client,
-    operator: &Operator,
-    webhook: &Arc<Webhook>,
+    control: impl Future<Output = ()>,
     stop: impl Future,
 ) -> Result<Term> {
     let manager = LeaseManagerBuilder::new(client.clone(), NAME)
@@ -100,7 +105,7 @@ async fn lead(
         if is_leader.wait_for(|it| *it).await.is_ok() {
             tracing::info!("leading");
             tokio::select! {
-                () = control(client, operator, webhook) => {}
+                () = control => {}
                 _ = is_leader.wait_for(|it| !*it) => {}
             }
         }

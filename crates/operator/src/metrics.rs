@@ -9,14 +9,14 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use kube::core::DeserializeGuard;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher::Event;
 use kube::{Api, Client, ResourceExt};
 use pgkeel_api::PostgresCluster;
 use pgkeel_api::names::METRICS_PORT;
 use pgkeel_link::{listen_everywhere, serve_metrics};
 use pgkeel_telemetry::Page;
 
+use crate::client;
 use crate::webhook::Webhook;
 
 pub static RECONCILIATIONS: Tally = Tally::new();
@@ -109,7 +109,7 @@ pub async fn follow_clusters(client: Client) {
     let (_leading, mut listed) = (Leading, Clusters::new());
     *clusters() = Some(Clusters::new());
     let api = Api::<DeserializeGuard<PostgresCluster>>::all(client);
-    let mut events = watcher::watcher(api, watcher::Config::default()).default_backoff().boxed();
+    let mut events = client::watch(api, client::watching());
     let key = |it: &DeserializeGuard<_>| (it.namespace().unwrap_or_default(), it.name_any());
     let entry = |it: DeserializeGuard<_>| Some((key(&it), Summary::of(it.0.ok()?)));
     while let Some(event) = events.next().await {

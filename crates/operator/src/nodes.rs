@@ -2,15 +2,17 @@
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use pgkeel_election::Names;
 use tokio::sync::watch;
 
+use crate::client;
+
 /// Keeps `cordoned` up to date. Only the names are kept, since nodes are large.
 pub async fn watch_cordons(client: Client, cordoned: watch::Sender<Names>) {
-    let config = watcher::Config::default().fields("spec.unschedulable=true");
-    let mut events = watcher(Api::<Node>::all(client), config).default_backoff().boxed();
+    let config = client::watching().fields("spec.unschedulable=true");
+    let mut events = client::watch(Api::<Node>::all(client), config);
     let (mut names, mut listing) = (Names::new(), false);
     while let Some(event) = events.next().await {
         match event {

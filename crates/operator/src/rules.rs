@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, ObjectMeta};
 use kube::core::DeserializeGuard;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use pgkeel_api::PostgresAccess;
 use pgkeel_api::cloud_sql::AuthProxyWorkload;
@@ -16,6 +16,7 @@ use pgkeel_inject::Rule;
 use serde::de::DeserializeOwned;
 use tokio::sync::{broadcast, watch};
 
+use crate::client;
 use crate::objects::code;
 
 /// A namespace and a name.
@@ -182,7 +183,7 @@ impl Rules {
     {
         let kind = K::kind(&()).into_owned();
         let api = Api::<DeserializeGuard<K>>::all(client);
-        let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
+        let mut events = client::watch(api, client::watching());
         let key = |it: &DeserializeGuard<K>| (it.namespace().unwrap_or_default(), it.name_any());
         let read = |guarded: DeserializeGuard<K>| {
             let mut object =

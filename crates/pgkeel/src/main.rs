@@ -83,7 +83,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Inject(options) => inject::run(options),
 
         Command::Operator(options) => {
-            pgkeel_operator::run(kube::Client::try_default().await?, options.into()).await
+            pgkeel_operator::run(kube::Config::infer().await?, options.into()).await
         }
         Command::Proxy(options) => sidecar::proxy(options).await,
         Command::Dev(DevCommand::Proxy(options)) => dev_proxy::run(options).await,

@@ -49,8 +49,8 @@ impl Store {
         }
     }
 
-    /// Replaces the document if the store is still at `version`. After any error but
-    /// [`Error::Conflict`], the write may yet take effect.
+    /// Replaces the document if the store is still at `version`. After an error the write may yet
+    /// take effect. Even [`Error::Conflict`] can be with itself: kube sends it again after a 503 or 504.
     pub async fn write(&self, version: &str, document: &Document) -> Result<Stored, Error> {
         match self {
             Self::File(store) => in_time(store.write(version, document)).await,

@@ -22,13 +22,14 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::core::DeserializeGuard;
-use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::runtime::{WatchStreamExt, reflector};
 use kube::{Api, Client, ResourceExt};
 use pgkeel_api::{PostgresCluster, Problem};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::client;
 use crate::rules::Change;
 use crate::webhook::{Registration, Webhook};
 
@@ -39,6 +40,7 @@ type Clusters = reflector::Store<DeserializeGuard<PostgresCluster>>;
 /// What all workers share.
 struct Shared {
     client: Client,
+    impatient: Client,
     webhook: Arc<Webhook>,
     clusters: Clusters,
     /// Whether the API server calls the webhook. If not, a restart would gain nothing.
@@ -51,9 +53,9 @@ struct Worker {
     _task: JoinSet<()>,
 }
 
-pub(crate) async fn run(client: Client, webhook: Arc<Webhook>) {
+pub(crate) async fn run(client: Client, impatient: Client, webhook: Arc<Webhook>) {
     let (clusters, writer) = reflector::store();
-    let events = watcher(Api::all(client.clone()), watcher::Config::default()).default_backoff();
+    let events = client::watch(Api::all(client.clone()), client::watching());
     let events =
         events.modify(|it: &mut DeserializeGuard<PostgresCluster>| it.managed_fields_mut().clear());
     let mut cluster_changes = events.reflect(writer).touched_objects().boxed();
@@ -61,8 +63,13 @@ pub(crate) async fn run(client: Client, webhook: Arc<Webhook>) {
         tokio::select! { _ = clusters.wait_until_ready() => break, _ = cluster_changes.next() => {} }
     }
     let rules = webhook.rules.clone();
-    let shared =
-        Arc::new(Shared { client, webhook, clusters, registered: watch::Sender::new(Ok(())) });
+    let shared = Arc::new(Shared {
+        client,
+        impatient,
+        webhook,
+        clusters,
+        registered: watch::Sender::new(Ok(())),
+    });
 
     let mut changes = rules.changes().boxed();
     let mut workers = BTreeMap::<String, Worker>::new();

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, DynamicObject, Patch};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use pgkeel_api::names::MANAGED_BY;
 use pgkeel_inject::jobs::{self, Release};
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{interval, timeout};
 
+use crate::client;
 use crate::objects::{is_race, narrow};
 
 const RETRY_EVERY: Duration = Duration::from_secs(5);
@@ -70,8 +71,8 @@ pub fn api(client: &Client, namespace: &str) -> Api<DynamicObject> {
 /// Publishes the pods from the first complete list on. Our own, which the webhook never sees, are left out.
 pub async fn follow(client: &Client, namespace: &str, publish: watch::Sender<Option<Pods>>) {
     let api = api(client, namespace);
-    let theirs = watcher::Config::default().labels(&format!("{}!={}", MANAGED_BY.0, MANAGED_BY.1));
-    let mut events = watcher(api.clone(), theirs).default_backoff().boxed();
+    let theirs = client::watching().labels(&format!("{}!={}", MANAGED_BY.0, MANAGED_BY.1));
+    let mut events = client::watch(api.clone(), theirs);
     let (mut listed, mut untold) = (Pods::new(), BTreeMap::new());
     let mut retry = interval(RETRY_EVERY);
     loop {

@@ -279,8 +279,10 @@ async fn evict(shared: &Shared, namespace: &str, pod: &AppPod) -> Result<bool, P
         delete_options: Some(DeleteParams::default().preconditions(only_this)),
         ..EvictParams::default()
     };
-    let pods =
-        kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(shared.client.clone(), namespace);
+    let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
+        shared.impatient.clone(),
+        namespace,
+    );
     match pods.evict(&pod.name, &params).await {
         Ok(_) => Ok(true),
         Err(cause) if is_race(&cause) => Ok(false),

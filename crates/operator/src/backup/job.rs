@@ -68,6 +68,7 @@ pub fn build(facts: &Facts, order: Order) -> Value {
         labels[names::BACKUP_LABEL] = backup.name.as_str().into();
     }
     let only_reads = !matches!(order.work, Work::Backup(_));
+    let imports = matches!(order.work, Work::Follow { .. } | Work::Dump { .. });
     let only_looks = order.work == Work::Look;
     let (before, after) =
         if only_looks { Default::default() } else { (custom.before, custom.after) };
@@ -86,6 +87,12 @@ pub fn build(facts: &Facts, order: Order) -> Value {
     };
     let image = if custom.image.is_empty() { order.image } else { &custom.image };
     let mut spec = pod::companion(facts.seen, facts.operator, JOB_CONTAINER, image, &["job"]);
+    // It runs Postgres in an instance's stead, maybe for weeks. Quotas look at every container.
+    if let Some(resources) = facts.seen.cluster.spec.resources.as_ref().filter(|_| imports) {
+        for list in ["initContainers", "containers"] {
+            spec[list][0]["resources"] = json!(resources);
+        }
+    }
     let container = &mut spec["containers"][0];
     container["env"] =
         json!([{"name": TASK_VARIABLE, "value": json!(task).to_string().replace('$', "$$")}]);

@@ -1,7 +1,7 @@
 //! A cluster's backups, its restore or import, and its verifications: the second half of its reconciliation.
 //!
 //! ```text
-//! observe ──> plan (backups, schedule, restore, verify, health) ──> apply
+//! observe ──> plan (backups, schedule, restore, import, verify, health) ──> apply
 //! ```
 //!
 //! A result goes into a status first. Only a later pass, which reads it there, removes what is left
@@ -9,6 +9,7 @@
 
 mod apply;
 mod backups;
+mod filling;
 mod health;
 mod import;
 mod job;
@@ -87,10 +88,6 @@ pub(crate) fn plan(facts: &Facts) -> Plan {
         let status =
             BackupsStatus { repositories: health::repositories(facts, spec), verification };
         let health = health::judge(facts, spec, &status);
-        // Secrets are not watched.
-        if health.is_err() {
-            plan.look_again(POLL * 5);
-        }
         (plan.status, plan.health) = (Some(status), Some(health));
     }
     if facts.jobs.all.values().any(|job| !job.has_finished || job.holds_data)

@@ -152,3 +152,24 @@ fn schedules_make_one_backup_at_once_and_one_for_all_missed_times() {
         "InvalidSchedule"
     );
 }
+
+#[test]
+fn an_import_has_the_resources_of_an_instance_and_starts_over_when_they_change() {
+    let mut world = World::new(json!({}));
+    let spec = &mut world.seen.cluster.spec;
+    let import = json!({"method": "Dump", "from": {"host": "old", "user": "postgres"}});
+    (spec.import, spec.backups) = (serde_json::from_value(import).unwrap(), None);
+    world.seen.objects.clear();
+    for memory in ["1Gi", "2Gi"] {
+        let resources = json!({"limits": {"memory": memory}});
+        world.seen.cluster.spec.resources = serde_json::from_value(resources).unwrap();
+        let mut plan = world.at(0);
+        let pod = &plan.new_jobs[0]["spec"]["template"]["spec"];
+        for list in ["initContainers", "containers"] {
+            assert_eq!(pod[list][0]["resources"]["limits"]["memory"], memory);
+        }
+        plan.import.as_mut().unwrap().run.phase = Phase::Failed;
+        world.seen.cluster.status.get_or_insert_default().import = plan.import;
+        world.jobs.all.clear();
+    }
+}

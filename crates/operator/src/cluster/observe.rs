@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Event, Namespace};
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
-use pgkeel_api::PostgresCluster;
+use pgkeel_api::{PostgresCluster, names};
 use pgkeel_bundle::Login;
 use pgkeel_election::{Document, Name, Names, Record};
 use pgkeel_store::{Stored, read_lease};
@@ -15,6 +15,9 @@ use pgkeel_store::{Stored, read_lease};
 use super::build::{Key, Kind, keys};
 use super::pods::{Instance, list_instances};
 use crate::rules::Rules;
+
+/// Of Secrets, by name. None for one that is missing.
+pub type Versions = BTreeMap<String, Option<String>>;
 
 pub struct Seen {
     pub cluster: PostgresCluster,
@@ -63,6 +66,16 @@ impl Seen {
         Some(&self.instances.get(&self.record()?.claim.primary)?.asked_image)
     }
 
+    /// All that were read, but for those that only we write.
+    pub fn editable_secrets(&self) -> Versions {
+        let own = [names::agent, names::authority, names::gateway_secret].map(|it| it(self.name()));
+        let version = |name: &str| self.object(Kind::Secret, name)?.resource_version();
+        (keys(&self.cluster).into_iter())
+            .filter(|(kind, name)| *kind == Kind::Secret && !own.contains(name))
+            .map(|(_, name)| (name.clone(), version(&name)))
+            .collect()
+    }
+
     /// The instances whose agents run.
     pub fn present(&self) -> Names {
         self.instances.iter().filter(|(_, it)| it.has_agent).map(|(name, _)| name.clone()).collect()
@@ -78,20 +91,14 @@ impl Seen {
     }
 }
 
-/// None if the cluster is gone or going.
 pub async fn observe(
     client: &Client,
-    namespace: &str,
-    name: &str,
+    cluster: PostgresCluster,
     cordoned: Names,
     rules: &Rules,
-) -> Result<Option<Seen>> {
-    let cluster = Api::<PostgresCluster>::namespaced(client.clone(), namespace).get_opt(name).await;
-    let cluster = cluster.context("cannot read the cluster")?;
-    let Some(cluster) = cluster.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
-        return Ok(None);
-    };
-
+) -> Result<Seen> {
+    let key = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+    let (namespace, name) = (key.0.as_str(), key.1.as_str());
     let read = async |(kind, name): Key| {
         let found = kind.api(client, namespace).get_opt(&name).await;
         let found = found.with_context(|| format!("cannot read {kind:?} {name}"))?;
@@ -107,8 +114,11 @@ pub async fn observe(
         list_instances(client, namespace, name).await.context("cannot list the pods")?;
 
     let set = objects.get(&(Kind::StatefulSet, name.to_owned()));
-    let is_short =
-        |set: &&DynamicObject| set.data["spec"]["replicas"].as_u64() > Some(instances.len() as u64);
+    // Events are listed straight from etcd, so not before its controller has had a try.
+    let is_short = |set: &&DynamicObject| {
+        set.data["spec"]["replicas"].as_u64() > Some(instances.len() as u64)
+            && set.data["status"]["observedGeneration"].as_i64() > Some(0)
+    };
     let refusal = match set.filter(is_short).and_then(ResourceExt::uid) {
         Some(uid) => latest_refusal(client, namespace, &uid).await?,
         None => None,
@@ -118,26 +128,27 @@ pub async fn observe(
         .await
         .context("cannot read the namespace")?;
     let uid_is_assigned = home.annotations().contains_key("openshift.io/sa.scc.uid-range");
-    let entries = rules.for_cluster(&(namespace.to_owned(), name.to_owned()));
+    let entries = rules.for_cluster(&key);
     let accesses = entries.iter().filter_map(|entry| entry.access());
     let logins = accesses.filter(|it| cluster.permits(it).is_ok()).map(|it| it.login()).collect();
-    Ok(Some(Seen {
-        cluster,
-        objects,
-        stored,
-        instances,
-        refusal,
-        uid_is_assigned,
-        cordoned,
-        logins,
-    }))
+    Ok(Seen { cluster, objects, stored, instances, refusal, uid_is_assigned, cordoned, logins })
+}
+
+pub async fn have_changed(client: &Client, namespace: &str, secrets: &Versions) -> Result<bool> {
+    for (name, version) in secrets {
+        let found = Kind::Secret.api(client, namespace).get_metadata_opt(name).await?;
+        if found.and_then(|it| it.metadata.resource_version) != *version {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A StatefulSet or a Job says why it could not create a pod only in an event.
 pub async fn latest_refusal(client: &Client, namespace: &str, uid: &str) -> Result<Option<String>> {
-    let params = ListParams::default()
-        .fields(&format!("involvedObject.uid={uid},reason=FailedCreate"))
-        .limit(100);
+    // With no limit, since a first page would hold the oldest, or even none.
+    let params =
+        ListParams::default().fields(&format!("involvedObject.uid={uid},reason=FailedCreate"));
     let events = Api::<Event>::namespaced(client.clone(), namespace).list(&params).await;
     let events = events.context("cannot list events")?;
     Ok(events

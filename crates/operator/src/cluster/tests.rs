@@ -178,3 +178,13 @@ fn where_the_platform_assigns_uids_the_pod_names_none() {
     assert!(!template(&seen).to_string().contains("runAsUser"));
     assert!(!template(&seen).to_string().contains("\"fsGroup\""));
 }
+
+#[test]
+fn the_secrets_that_people_edit_are_looked_at_even_while_they_are_missing() {
+    let mut seen = healthy();
+    let roles = json!([{"name": "app", "passwordSecretRef": {"name": "own", "key": "word"}}]);
+    seen.cluster.spec.roles = serde_json::from_value(roles).unwrap();
+    let ours = seen.objects.get_mut(&(Kind::Secret, "shop-app".into())).unwrap();
+    ours.metadata.resource_version = Some("7".into());
+    assert_eq!(json!(seen.editable_secrets()), json!({"own": null, "shop-app": "7"}));
+}

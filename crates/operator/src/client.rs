@@ -1,0 +1,79 @@
+//! How the API server is called and watched, where kube's defaults do not suit.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+/// A page is held whole, as JSON and parsed, and all watches list at once as the operator starts.
+const PAGE: u32 = 100;
+/// A watch on a dead connection is silent. It is found out when it should have ended.
+const WATCH_SECONDS: u32 = 60;
+/// Longer than a watch, and than the minute that the API server gives any other request.
+const SILENCE_LIMIT: Duration = Duration::from_secs(75);
+const IMPATIENT_LIMIT: Duration = Duration::from_secs(12);
+
+/// By default nothing bounds the wait for an answer, and a list would hang on a dead connection.
+pub fn patient(config: &Config) -> kube::Result<Client> {
+    bounded(config.clone(), SILENCE_LIMIT)
+}
+
+/// It does not retry. By default a 429 is sent again for minutes, though to an eviction it is the
+/// answer of a disruption budget; and the leader's lease must be renewed within seconds.
+pub fn impatient(config: &Config) -> kube::Result<Client> {
+    let mut config = config.clone();
+    config.default_retry = false;
+    bounded(config, IMPATIENT_LIMIT)
+}
+
+fn bounded(mut config: Config, silence: Duration) -> kube::Result<Client> {
+    // Or the time that a connection lay idle would count against its next request.
+    (config.read_timeout, config.reset_reader_on_write) = (Some(silence), true);
+    Client::try_from(config)
+}
+
+pub fn watching() -> watcher::Config {
+    watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS)
+}
+
+/// It never ends, and backs off by itself after an error, so that it holds up no other.
+pub fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher(api, config).default_backoff().boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// The server answers once and goes, so a retry would end in another error.
+    #[tokio::test]
+    async fn a_budget_that_refuses_an_eviction_is_heard() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            drop(listener);
+            stream.read_u8().await.unwrap();
+            let refusal = b"HTTP/1.1 429 No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+            stream.write_all(refusal).await.unwrap();
+            stream.read_to_end(&mut Vec::new()).await.ok();
+        });
+        let client = impatient(&Config::new(url.parse().unwrap())).unwrap();
+        let evicted =
+            Api::<Pod>::namespaced(client, "web").evict("web-0", &Default::default()).await;
+        assert_eq!(crate::objects::code(&evicted.unwrap_err()), Some(429));
+    }
+}

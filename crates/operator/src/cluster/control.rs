@@ -1,0 +1,135 @@
+//! The loop that feeds the queue from watches and timers, and starts what it hands out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::Client;
+use pgkeel_election::Names;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::observe::{Versions, have_changed};
+use super::queue::{Lane, Queue};
+use super::triggers::triggers;
+use super::{Context, Passed, reconcile};
+use crate::Operator;
+use crate::metrics::RECONCILIATIONS;
+use crate::rules::{Key, Rules};
+
+/// Lets a burst of changes share one pass.
+const SETTLE: Duration = Duration::from_millis(30);
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+const SECRETS_EVERY: Duration = Duration::from_secs(60);
+const PASS_LIMIT: Duration = Duration::from_secs(60);
+
+enum Outcome {
+    Passed(Passed),
+    Gone,
+    Failed,
+    Looked { has_changed: bool },
+}
+
+#[derive(Default)]
+struct Control {
+    queue: Queue,
+    /// The last pass over each cluster. It decides only when the next one is.
+    last: BTreeMap<Key, Passed>,
+}
+
+pub(crate) async fn run(client: Client, operator: Operator, rules: Rules) {
+    let (cordons, mut cordoned) = watch::channel(Names::new());
+    let mut triggers = triggers(&client, &rules);
+    let watch_cordons = crate::nodes::watch_cordons(client.clone(), cordons);
+    let context = Arc::new(Context { client, operator, cordoned: cordoned.clone(), rules });
+    let (mut control, mut tasks, mut known) = (Control::default(), JoinSet::new(), Names::new());
+    let passes = async {
+        loop {
+            while let Some((cluster, lane)) = control.queue.take(Instant::now()) {
+                let last = control.last.get(&cluster).filter(|_| lane == Lane::Secrets);
+                tasks.spawn(work(context.clone(), cluster, last.map(|it| it.secrets.clone())));
+            }
+            let next_at = control.queue.next_at();
+            tokio::select! {
+                Some((cluster, lane)) = triggers.next() => {
+                    control.queue.add(&cluster, lane, Instant::now() + SETTLE);
+                }
+                Some(Ok((cluster, outcome))) = tasks.join_next() => {
+                    control.note(cluster, outcome, Instant::now());
+                }
+                Ok(()) = cordoned.changed() => {
+                    let before = std::mem::replace(&mut known, cordoned.borrow_and_update().clone());
+                    control.wake_those_on(&(&before ^ &known), Instant::now());
+                }
+                () = sleep_until(next_at.unwrap_or_else(Instant::now)), if next_at.is_some() => {}
+            }
+        }
+    };
+    tokio::select! { () = passes => {}, () = watch_cordons => {} }
+}
+
+/// A pass; or with `secrets`, only a look at those.
+async fn work(context: Arc<Context>, cluster: Key, secrets: Option<Versions>) -> (Key, Outcome) {
+    let (namespace, name) = (cluster.0.as_str(), cluster.1.as_str());
+    let done = match secrets {
+        Some(secrets) => {
+            let look = timeout(PASS_LIMIT, have_changed(&context.client, namespace, &secrets));
+            Ok(Outcome::Looked { has_changed: matches!(look.await, Ok(Ok(true))) })
+        }
+        None => {
+            let pass = timeout(PASS_LIMIT, reconcile(&context, namespace, name));
+            let passed = RECONCILIATIONS.count(async { pass.await? }).await;
+            passed.map(|it| it.map_or(Outcome::Gone, Outcome::Passed))
+        }
+    };
+    let outcome = done.unwrap_or_else(|cause| {
+        tracing::warn!(namespace, cluster = name, "{cause:#}");
+        Outcome::Failed
+    });
+    (cluster, outcome)
+}
+
+impl Control {
+    fn note(&mut self, cluster: Key, outcome: Outcome, now: Instant) {
+        self.queue.finish(&cluster);
+        let mut add = |(lane, wait)| self.queue.add(&cluster, lane, now + wait);
+        match outcome {
+            Outcome::Passed(passed) => {
+                passed.timers.iter().copied().for_each(&mut add);
+                add((Lane::Secrets, SECRETS_EVERY));
+                self.last.insert(cluster, passed);
+            }
+            Outcome::Gone => _ = self.last.remove(&cluster),
+            Outcome::Failed => add((Lane::Due, RETRY_AFTER)),
+            Outcome::Looked { has_changed: true } => add((Lane::Changed, Duration::ZERO)),
+            Outcome::Looked { has_changed: false } => add((Lane::Secrets, SECRETS_EVERY)),
+        }
+    }
+
+    /// A pass that is under way may be the first to find an instance on one of them.
+    fn wake_those_on(&mut self, nodes: &Names, now: Instant) {
+        let there = self.last.iter().filter(|(_, it)| !it.nodes.is_disjoint(nodes));
+        let all: Vec<_> = there.map(|(it, _)| it).chain(self.queue.under_way()).cloned().collect();
+        all.iter().for_each(|cluster| self.queue.add(cluster, Lane::Changed, now));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cordon_wakes_the_clusters_on_its_node_and_no_others() {
+        let (mut control, now) = (Control::default(), Instant::now());
+        let key = |name: &str| ("db".to_owned(), name.to_owned());
+        for name in ["a", "b"] {
+            let passed = Passed { nodes: [format!("under-{name}")].into(), ..Passed::default() };
+            control.note(key(name), Outcome::Passed(passed), now);
+        }
+        control.wake_those_on(&["under-b".to_owned()].into(), now);
+        assert_eq!(control.queue.take(now), Some((key("b"), Lane::Changed)));
+        assert_eq!(control.queue.take(now), None);
+    }
+}

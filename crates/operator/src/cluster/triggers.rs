@@ -1,0 +1,85 @@
+//! The watches that call for a pass. They keep nothing: a pass reads for itself.
+
+use std::fmt::Debug;
+
+use futures::stream::{BoxStream, select_all};
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::core::{DeserializeGuard, PartialObjectMeta};
+use kube::runtime::watcher::Event;
+use kube::{Api, Client, Resource, ResourceExt};
+use pgkeel_api::names::{CLUSTER_LABEL, JOB_LABEL, MANAGED_BY};
+use pgkeel_api::{PostgresBackup, PostgresCluster};
+use serde::de::DeserializeOwned;
+
+use super::queue::Lane;
+use crate::client::{watch, watching};
+use crate::rules::{Change, Key, Rules};
+
+/// A cluster's name, and the lane for it if the object was only listed.
+type Concern = Option<(String, Lane)>;
+
+pub fn triggers(client: &Client, rules: &Rules) -> impl Stream<Item = (Key, Lane)> + Unpin + use<> {
+    let ours = &format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
+    let accesses = rules.changes().filter_map(async |change| match change {
+        Change::Cluster(cluster) => Some((cluster, Lane::Changed)),
+        Change::Namespace(_) => None,
+    });
+    select_all([
+        follow(client, "", itself),
+        follow(client, "", to_back_up),
+        follow(client, ours, by_label::<StatefulSet>),
+        follow(client, ours, by_label::<Service>),
+        follow(client, ours, by_label::<Lease>),
+        follow(client, CLUSTER_LABEL, by_label::<Pod>),
+        follow(client, JOB_LABEL, by_label::<Pod>),
+        accesses.boxed(),
+    ])
+}
+
+/// A list, at the start or after a watch has expired, names every cluster. Few of them have changed.
+fn follow<K>(
+    client: &Client,
+    labels: &str,
+    concern: fn(&K) -> Concern,
+) -> BoxStream<'static, (Key, Lane)>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let call = move |event| {
+        let (object, is_news) = match event {
+            Ok(Event::Apply(object) | Event::Delete(object)) => (object, true),
+            Ok(Event::InitApply(object)) => (object, false),
+            Ok(Event::Init | Event::InitDone) => return None,
+            Err(cause) => {
+                tracing::warn!("cannot watch {}: {cause}", K::plural(&()));
+                return None;
+            }
+        };
+        let (name, lane) = concern(&object)?;
+        Some(((object.namespace()?, name), if is_news { Lane::Changed } else { lane }))
+    };
+    let events = watch(Api::<K>::all(client.clone()), watching().labels(labels));
+    events.filter_map(move |event| std::future::ready(call(event))).boxed()
+}
+
+/// One that cannot be read must not hide the others.
+fn itself(cluster: &DeserializeGuard<PostgresCluster>) -> Concern {
+    let observed = cluster.0.as_ref().ok().and_then(|it| it.status.as_ref()?.observed_generation);
+    let lane = if observed == cluster.meta().generation { Lane::Due } else { Lane::Changed };
+    Some((cluster.name_any(), lane))
+}
+
+fn to_back_up(backup: &DeserializeGuard<PostgresBackup>) -> Concern {
+    let backup = backup.0.as_ref().ok()?;
+    let lane = if backup.status.is_some() { Lane::Due } else { Lane::Changed };
+    Some((backup.spec.cluster.name.clone(), lane))
+}
+
+fn by_label<K>(child: &PartialObjectMeta<K>) -> Concern {
+    let labels = child.metadata.labels.as_ref()?;
+    let name = labels.get(CLUSTER_LABEL).or(labels.get(JOB_LABEL)).filter(|it| !it.is_empty())?;
+    Some((name.clone(), Lane::Due))
+}
