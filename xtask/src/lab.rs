@@ -49,6 +49,13 @@ pub fn install() -> Result<()> {
     tools::minio().and(tools::helm()).map(drop)
 }
 
+/// The folder of Kubernetes's programs, for a control plane with no nodes.
+pub fn control_plane() -> Result<PathBuf> {
+    ensure!(is_root(), "a control plane in a private network needs root");
+    run(&mut kubelab("install"))?;
+    Ok(tools::dir().join("kubernetes/bin"))
+}
+
 fn chart() -> PathBuf {
     target().join("lab-chart")
 }

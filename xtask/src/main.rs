@@ -39,6 +39,7 @@ usage: cargo xtask COMMAND
   bench inject            measure the webhook and the sidecar
   bench backup            measure a backup and a restore against bare pgBackRest
   bench proxy             measure the proxy beside PgBouncer; PGKEEL_PART=rate picks a part
+  bench scale             measure 1,000 clusters, 10,000 pods and 2,000 proxies; PGKEEL_PART=feed picks a part
   bench status            measure `pgkeel status`
   driver-suite            run drivers' own tests directly and through the proxy
   reference               write docs/reference.md from the types
@@ -46,7 +47,7 @@ usage: cargo xtask COMMAND
   lab up|down             keep a lab with the operator in it, for `test lab` or for yourself";
 
 /// Each with the parts that it is run in. Those that end in `-lab` need Kubernetes.
-const BENCHES: [(&str, &[&str]); 8] = [
+const BENCHES: [(&str, &[&str]); 9] = [
     ("patroni", &["patroni"]),
     ("overhead", &["overhead"]),
     ("saturation", &["saturation"]),
@@ -54,6 +55,7 @@ const BENCHES: [(&str, &[&str]); 8] = [
     ("inject", &["inject-lab"]),
     ("proxy", &["proxy"]),
     ("backup", &["backup-lab"]),
+    ("scale", &["scale"]),
     ("status", &["status", "status-lab"]),
 ];
 
@@ -257,6 +259,9 @@ fn bench(name: &str) -> Result<()> {
             drivers::etcd()?;
             bench.env("PGKEEL_PATRONI", drivers::patroni()?);
             bench.env("PGKEEL_CHART", root().join("docs/pauses.svg"));
+        }
+        if name == "scale" {
+            bench.env("PGKEEL_KUBERNETES", lab::control_plane()?);
         }
         match part.ends_with("-lab").then(lab::can_run) {
             None => run(&mut bench)?,

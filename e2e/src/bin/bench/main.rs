@@ -7,6 +7,7 @@ mod overhead;
 mod proxy;
 mod race;
 mod saturation;
+mod scale;
 mod status;
 mod writers;
 
@@ -25,6 +26,7 @@ fn main() -> Result<()> {
         "saturation" => saturation::on_this_machine(),
         "proxy" => proxy::on_this_machine(),
         "backup-lab" => backup::on_the_lab(),
+        "scale" => scale::on_this_machine(),
         "status" => status::on_this_machine(),
         "status-lab" => status::on_the_lab(),
         other => bail!("there is no benchmark {other:?}"),
