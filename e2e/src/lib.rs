@@ -73,7 +73,7 @@ pub fn given(variable: &str) -> Result<PathBuf> {
 /// The binary under test, with its first arguments.
 pub fn pgkeel(words: &str) -> Result<Command> {
     let mut command = Command::new(given("PGKEEL")?);
-    command.args(words.split_whitespace());
+    command.args(words.split_whitespace()).env_remove("HTTPS_PROXY").env_remove("https_proxy");
     Ok(command)
 }
 

@@ -161,5 +161,20 @@ fn slips_and_an_absent_api_server_get_one_line() -> Result<()> {
     ] {
         mentions(&complaint(&format!("{words} shop"))?, &["cannot reach the API server at", &url])?;
     }
-    mentions(&complaint("status shop --context stagign")?, &["did you mean staging?"])
+    mentions(&complaint("status shop --context stagign")?, &["did you mean staging?"])?;
+
+    let proxy = TcpListener::bind("127.0.0.1:0")?;
+    let mut status = pgkeel("status shop")?;
+    status.env("KUBECONFIG", config.path()).env_remove("NO_PROXY").env_remove("no_proxy");
+    status.env("HTTPS_PROXY", format!("http://{}", proxy.local_addr()?));
+    let (tell, asked) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let first_line = |it| BufReader::new(it).lines().next()?.ok();
+        proxy.incoming().flatten().filter_map(first_line).try_for_each(|it| tell.send(it))
+    });
+    refusal(&mut status, 1)?;
+    mentions(
+        &eventually("a request to the proxy", || Ok(asked.try_recv()?))?,
+        &["CONNECT", url.trim_start_matches("http://")],
+    )
 }
