@@ -7,6 +7,7 @@ mod client;
 pub mod cluster;
 mod events;
 mod install;
+mod leader;
 mod metrics;
 mod nodes;
 mod objects;
@@ -20,18 +21,16 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use kube::{Client, Config};
-use kube_lease_manager::LeaseManagerBuilder;
 use pgkeel_inject::Platform;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use install::{Install, NAMESPACE, manifests, removals};
+use leader::{Term, lead};
 use rules::Rules;
 pub use webhook::CONFIGURATION as WEBHOOK_CONFIGURATION;
 use webhook::Webhook;
 
 pub const NAME: &str = "pgkeel-operator";
-const LEASE_SECONDS: u64 = 15;
-const RENEW_SECONDS_EARLY: u64 = 7;
 /// The API server goes on calling a stopping replica until it hears that it has left its Service.
 const LINGER: Duration = Duration::from_secs(3);
 /// Each namespace with an access takes a connection, and some runtimes start a process with 1,024.
@@ -60,9 +59,11 @@ pub async fn run(config: Config, install: Install) -> Result<()> {
 
     let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let operator = Operator { image, cluster_domain: cluster_domain(&resolver) };
+    // The same in every term, so that it need not wait out its own lease after an outage.
+    let identity = format!("{:016x}", pgkeel_link::random_u64());
     loop {
         let control = control(&client, &impatient, &operator, &webhook);
-        match lead(&impatient, control, terminate.recv()).await {
+        match lead(&impatient, &identity, control, terminate.recv()).await {
             Ok(Term::Ended) => break,
             Ok(Term::Lost) => tracing::warn!("no longer the leader"),
             Err(cause) => tracing::warn!("cannot take part in the leader election: {cause:#}"),
@@ -83,38 +84,6 @@ async fn control(client: &Client, impatient: &Client, operator: &Operator, webho
         () = access::run(client.clone(), impatient.clone(), webhook.clone()) => {}
         () = metrics::follow_clusters(client.clone()) => {}
     }
-}
-
-enum Term {
-    Ended,
-    Lost,
-}
-
-async fn lead(
-    client: &Client,
-    control: impl Future<Output = ()>,
-    stop: impl Future,
-) -> Result<Term> {
-    let manager = LeaseManagerBuilder::new(client.clone(), NAME)
-        .with_namespace(client.default_namespace())
-        .with_duration(LEASE_SECONDS)
-        .with_grace(RENEW_SECONDS_EARLY);
-    let (mut is_leader, campaign) =
-        tokio::time::timeout(Duration::from_secs(10), manager.build()).await??.watch().await;
-    let work = async {
-        if is_leader.wait_for(|it| *it).await.is_ok() {
-            tracing::info!("leading");
-            tokio::select! {
-                () = control => {}
-                _ = is_leader.wait_for(|it| !*it) => {}
-            }
-        }
-    };
-    let term = tokio::select! { () = work => Term::Lost, _ = stop => Term::Ended };
-    // Closing the channel gives the lease up, so that a successor need not wait it out.
-    drop(is_leader);
-    tokio::time::timeout(Duration::from_secs(3), campaign).await.ok();
-    Ok(term)
 }
 
 fn cluster_domain(resolv_conf: &str) -> Option<String> {
