@@ -52,8 +52,10 @@ pub async fn switchover(options: Switchover) -> Result<()> {
     let store = cluster.store();
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let asked = change(&store, |stored| request_switchover(stored, options.to.as_deref())).await?;
-    let to = asked.switchover.as_ref().map(|request| request.to.clone()).unwrap_or_default();
+    // Chosen once: a write that seems to have failed may have landed, and must not move it twice.
+    let choice = request_switchover(&store.read().await?.document, options.to.as_deref())?;
+    let to = choice.switchover.map(|request| request.to).unwrap_or_default();
+    let asked = change(&store, |stored| request_switchover(stored, Some(&to))).await?;
 
     let dropped = |record: &Record| record.epoch == asked.epoch && record.switchover.is_none();
     let settled =
