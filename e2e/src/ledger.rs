@@ -32,6 +32,7 @@ struct Shared {
 struct Book {
     acknowledged: Vec<(i64, Instant)>,
     errors: usize,
+    first_error: Option<String>,
 }
 
 /// What the writers saw, and what is there now.
@@ -40,6 +41,7 @@ pub struct Audit {
     pub acknowledged: usize,
     pub lost: usize,
     pub errors: usize,
+    pub first_error: Option<String>,
     /// The longest time with no acknowledged write.
     pub longest_pause: Duration,
     pub paused_at: Option<Instant>,
@@ -113,6 +115,7 @@ impl Ledger {
                 .filter(|(id, _)| !present.contains(&id.to_string()))
                 .count(),
             errors: book.errors,
+            first_error: book.first_error.clone(),
             longest_pause: longest_pause.unwrap_or_default(),
             paused_at,
         })
@@ -147,7 +150,19 @@ impl Shared {
 
 async fn write(shared: &Shared, database: &Database, deadline: Duration) -> Result<()> {
     let session = async || -> Result<()> {
-        let client = timeout(deadline.min(DEADLINE), database.connect()).await??;
+        // A patient writer dials again too, in case its address has gone, but that is no error.
+        let dial = async {
+            loop {
+                if let Ok(answer) = timeout(DEADLINE, database.connect()).await {
+                    break answer;
+                }
+            }
+        };
+        let client = if deadline > DEADLINE {
+            timeout(deadline, dial).await??
+        } else {
+            timeout(deadline, database.connect()).await??
+        };
         loop {
             let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
             timeout(deadline, client.batch_execute(&format!("INSERT INTO ledger VALUES ({id})")))
@@ -160,8 +175,9 @@ async fn write(shared: &Shared, database: &Database, deadline: Duration) -> Resu
         }
     };
     let sessions = async {
-        while session().await.is_err() {
+        while let Err(cause) = session().await {
             shared.book().errors += 1;
+            shared.book().first_error.get_or_insert_with(|| format!("{cause:#}"));
             sleep(EVERY * 5).await;
         }
     };

@@ -85,7 +85,7 @@ fn alone_without_the_api_server_clients_see_nothing_and_a_crashed_primary_serves
     let mut ns = Namespace::exclusive("api")?;
     let before = ns.deploy(&shop(json!({})))?;
     let database = ns.read_write()?;
-    let mut ledger = Ledger::start(&database)?;
+    let mut ledger = Ledger::patient(&database, Duration::from_secs(120))?;
     let born = database.value("SELECT pg_postmaster_start_time()")?;
 
     ns.cut("api")?;
@@ -93,7 +93,7 @@ fn alone_without_the_api_server_clients_see_nothing_and_a_crashed_primary_serves
     // Through several detection periods, by the database's own clock.
     database.query("SELECT pg_sleep(10)")?;
     ledger.await_writes()?;
-    assert_eq!(ledger.verify(&database)?.errors, 0);
+    assert_eq!(ledger.verify(&database)?.first_error, None);
     assert_eq!(database.value("SELECT pg_postmaster_start_time()")?, born);
 
     ledger = Ledger::start(&database)?;

@@ -189,7 +189,7 @@ fn rotating_the_ca_and_a_password_breaks_no_open_session() -> Result<()> {
         "0"
     );
     let audit = ledger.verify(&new)?;
-    assert_eq!((audit.errors, replaced_since(&ns, &pods)?), (0, 0));
+    assert_eq!((audit.errors, replaced_since(&ns, &pods)?), (0, 0), "{audit:?}");
     mentions(&complaint(direct.query("SELECT")), &["certificate"])?;
 
     // The kubelet would take up to a minute over their Secrets.
