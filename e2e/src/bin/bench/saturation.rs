@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -62,15 +62,24 @@ pub fn on_this_machine() -> Result<()> {
 fn overload(dir: &Path, database: &Database, end: Instant) -> Result<usize> {
     let cores = std::thread::available_parallelism()?.get();
     std::thread::scope(|scope| {
-        for _ in 0..cores * SPINNERS_PER_CORE {
-            scope.spawn(|| while Instant::now() < end {});
-        }
+        let spinners = (0..cores * SPINNERS_PER_CORE).map(|_| scope.spawn(|| spin(end)));
+        let spinners: Vec<_> = spinners.collect();
         let scribblers = SCRIBBLERS.map(|size| scope.spawn(move || scribble(dir, size, end)));
         let knockers = [(); KNOCKERS].map(|()| scope.spawn(|| take_slots(database, end)));
         let panicked = |_| anyhow!("a thread panicked");
-        scribblers.into_iter().try_for_each(|it| it.join().map_err(panicked)?)?;
+        spinners.into_iter().chain(scribblers).try_for_each(|it| it.join().map_err(panicked)?)?;
         knockers.into_iter().map(|it| it.join().map_err(panicked)?).sum()
     })
+}
+
+/// In a session of its own, since Linux may share the cores out by session, and each of Postgres's
+/// processes has one.
+fn spin(end: Instant) -> Result<()> {
+    let seconds = end.duration_since(Instant::now()).as_secs().max(1).to_string();
+    let words = ["timeout", &seconds, "sh", "-c", "while :; do :; done"];
+    let ended = Command::new("setsid").args(words).status()?;
+    ensure!(ended.code() == Some(124), "a spinner ended early, with {ended}");
+    Ok(())
 }
 
 fn scribble(dir: &Path, mebibytes: u64, end: Instant) -> Result<()> {
