@@ -92,7 +92,7 @@ fn of_roll_call(call: &RollCall, members: &Names) -> Health {
     } else if missing.is_empty() {
         Health::down("Starting", "No database is created until every volume is empty.".into())
     } else if call.voters().is_empty() {
-        Health::down("Starting", format!("Waiting for {} to start.", list(&missing)))
+        awaiting(&missing)
     } else {
         let message = format!(
             "The record was lost, and is being rebuilt from every voter's copy. Waiting for {}. \
@@ -101,6 +101,15 @@ fn of_roll_call(call: &RollCall, members: &Names) -> Health {
         );
         Health::down("RebuildingRecord", message)
     }
+}
+
+/// A database is made only when every instance has had its say.
+fn awaiting(unheard: &Names) -> Health {
+    let message = match unheard.is_empty() {
+        true => "The database is about to be created.".to_owned(),
+        false => format!("Waiting for {} to start.", list(unheard)),
+    };
+    Health::down("Starting", message)
 }
 
 fn of_record(
@@ -114,10 +123,12 @@ fn of_record(
     let suspecting = &record.who(|report| report.suspects) & present;
     let standbys = &record.streaming & running;
     let doubted = !suspecting.is_empty() && suspecting.is_superset(&standbys);
-    if record.current_claim().is_none()
-        || (record.served && (doubted || !present.contains(primary)))
-    {
+    let is_vacant = record.current_claim().is_none();
+    if record.served && (is_vacant || doubted || !present.contains(primary)) {
         return without_primary(record, present);
+    }
+    if is_vacant {
+        return awaiting(&record.unheard(members));
     }
     if record.primary().is_none() {
         let (reason, doing) = match record.served {

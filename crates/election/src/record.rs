@@ -23,8 +23,10 @@ pub struct Record {
     pub epoch: u64,
     /// Postgres's system identifier, once `initdb` has run.
     pub system_id: Option<String>,
-    /// Whether clients were ever admitted. Until then the data is worth nothing.
+    /// Whether clients may ever have been admitted. Until then the data is worth nothing.
     pub served: bool,
+    /// W standbys have `served` on disk, so it outlives the founder's disk and the record together.
+    pub witnessed: bool,
     /// The latest claim. It is in force only if it was made in this epoch.
     pub claim: Claim,
     /// The latest claims' identifiers, by epoch.
@@ -85,6 +87,8 @@ pub struct Report {
     pub epoch: u64,
     /// The quorum version that the instance has on disk.
     pub quorum_version: u64,
+    /// It has on disk that the cluster has served.
+    pub served: bool,
     /// Renewed by every clone and rewind.
     pub data: Option<Id>,
     /// The data holds all that this instance ever acknowledged, so it may vote.
@@ -198,6 +202,13 @@ impl Record {
         approved.map_or(&self.quorum, |change| &change.to).rule_for(&self.claim.primary)
     }
 
+    /// Who has yet to speak in this epoch, of the voters and the `members`.
+    pub(crate) fn unheard(&self, members: &Names) -> Names {
+        let mut unheard = &self.voters() | members;
+        unheard.retain(|name| self.report(name).is_none());
+        unheard
+    }
+
     /// Those whose data is whole and whose report of this epoch passes `test`.
     pub(crate) fn who(&self, test: impl Fn(&Report) -> bool) -> Names {
         let passes = |report: &Report| report.epoch == self.epoch && report.whole && test(report);
@@ -255,7 +266,8 @@ impl Record {
     pub fn has_same_terms(&self, other: &Self) -> bool {
         let terms = |it: &Self| {
             let promoted = it.claim.history.is_some();
-            (it.incarnation, it.epoch, it.claim.id, promoted, it.quorum_version, it.served)
+            let opening = (it.served, it.witnessed);
+            (it.incarnation, it.epoch, it.claim.id, promoted, it.quorum_version, opening)
         };
         terms(self) == terms(other)
     }

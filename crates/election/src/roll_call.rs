@@ -86,6 +86,7 @@ impl Record {
             epoch,
             system_id: None,
             served: false,
+            witnessed: false,
             claim: Claim::new(id, epoch, founder, id, Position::default(), 1),
             claims: BTreeMap::from([(epoch, id)]),
             last_timeline: 1,

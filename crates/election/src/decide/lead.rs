@@ -51,13 +51,11 @@ fn without_data(turn: &mut Turn, memory: &mut EpochMemory) {
         return;
     }
     turn.stop(Shutdown::Immediate);
-    if record.served {
+    // This may be a stale read of a cluster that has served since, so only a claim that this very
+    // run has made can permit `initdb`.
+    if record.served || !memory.claim_unused {
         turn.report.activity = Activity::Waiting;
         turn.next.raise_epoch(None);
-    } else if !memory.claim_unused {
-        // This may be a stale read of a cluster that has served since, so only a write of our own
-        // can permit `initdb`. The new incarnation also makes earlier clones start again.
-        turn.found_again(memory);
     } else if turn.durable && turn.step.is_none() {
         turn.step = Some(Step::Initialize { data: record.claim.data });
     }
@@ -142,6 +140,7 @@ fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
     let in_effect = turn.durable && primary.rule == rule && turn.seen.busy.is_none();
     let replicated = in_effect && vitals.has_replicated(mark, &rule);
     resize::decide(turn, &mut memory.peers, vitals, replicated);
+    count_witnesses(turn, &rule);
 
     let isolated = is_isolated(turn, vitals);
     let isolated_for = memory.isolated.track(isolated, turn.seen.now);
@@ -158,13 +157,23 @@ fn run(turn: &mut Turn, memory: &mut Memory, primary: &Primary) {
         }
     } else if replicated && !isolated {
         turn.next.served = true;
-        if turn.record.served {
+        if turn.record.witnessed {
             turn.step = Some(Step::Admit);
         }
     } else if let Some(best) =
         vitals.links.values().map(|link| link.flushed).filter(|it| *it < mark).max()
     {
         show_progress(turn, memory, best);
+    }
+}
+
+/// Before the first client, it must be as safe from loss that the cluster has served as a commit is.
+fn count_witnesses(turn: &mut Turn, rule: &SyncRule) {
+    let record = turn.record;
+    let knows = |name: &&Name| record.report(name).is_some_and(|report| report.served);
+    let are_enough = || rule.standbys.iter().filter(knows).count() >= rule.acks;
+    if record.served && !record.witnessed && are_enough() {
+        turn.next.witnessed = true;
     }
 }
 

@@ -127,6 +127,7 @@ impl<'a> Turn<'a> {
         let report = Report {
             epoch: record.epoch,
             quorum_version: seen.saved.map_or(0, |saved| saved.quorum_version),
+            served: seen.saved.is_some_and(|it| it.served && it.incarnation == record.incarnation),
             data: seen.data.id(),
             whole: seen.data.whole().is_some(),
             notes,
@@ -212,12 +213,6 @@ impl<'a> Turn<'a> {
         if !self.owes_restart {
             self.next.restart = None;
         }
-    }
-
-    /// Starts a cluster that never served over, with this instance as its founder.
-    fn found_again(&mut self, memory: &mut EpochMemory) {
-        let (seen, epoch) = (self.seen, self.record.epoch.saturating_add(1));
-        *self.next = Record::found(memory.fresh_id(seen), epoch, seen.me, seen.wanted);
     }
 
     fn is_stopped(&self) -> bool {

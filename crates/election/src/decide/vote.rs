@@ -16,10 +16,7 @@ pub(super) fn decide(turn: &mut Turn, memory: &mut EpochMemory) {
         return;
     }
     if !record.served {
-        if seen.wanted.members.first().is_some_and(|first| first == seen.me) {
-            turn.found_again(memory);
-        }
-        return;
+        return found_again(turn, memory);
     }
     let data = match (seen.data, seen.postgres) {
         (Data::Whole { id }, _) => *id,
@@ -48,6 +45,17 @@ pub(super) fn decide(turn: &mut Turn, memory: &mut EpochMemory) {
     if safe && !seen.leaving && waited >= courtesy(turn, position) {
         turn.next.grant(memory.fresh_id(seen), seen.me, data, position);
         turn.report.activity = Activity::Promoting;
+    }
+}
+
+/// Starts over a cluster that never served. An instance that knows better would not speak in this
+/// epoch, but open a roll call. The new incarnation makes earlier clones start again.
+fn found_again(turn: &mut Turn, memory: &mut EpochMemory) {
+    let (seen, record) = (turn.seen, turn.record);
+    let is_first = seen.wanted.members.first().is_some_and(|first| first == seen.me);
+    if is_first && record.unheard(&seen.wanted.members).is_empty() {
+        let epoch = record.epoch.saturating_add(1);
+        *turn.next = Record::found(memory.fresh_id(seen), epoch, seen.me, seen.wanted);
     }
 }
 

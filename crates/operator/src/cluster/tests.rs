@@ -67,6 +67,7 @@ pub fn healthy() -> Seen {
     let (id, names) = ("1", ["shop-0", "shop-1", "shop-2"]);
     let mut record = json!({
         "format": 1, "incarnation": id, "serial": 1, "epoch": 1, "served": true, "claims": {},
+        "witnessed": true,
         "claim": {
             "id": id, "epoch": 1, "primary": names[0], "data": id, "timeline": 1, "history": [],
             "position": {"timeline": 0, "lsn": "0/0"}, "progress": "0/0",

@@ -142,6 +142,7 @@ impl World {
             && self.writes.is_empty()
             && stored.record().is_some_and(|it| {
                 it.switchover.is_none()
+                    && it.change.is_none()
                     && it.restart.as_ref().is_none_or(|it| !members.contains(&it.instance))
             })
             && health(stored, members, members, members, "").ready
