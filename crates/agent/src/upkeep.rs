@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pgkeel_election::{Activity, Lsn, Names, Postgres, Upstream};
+use pgkeel_election::{Activity, Lsn, Names, Postgres, Standby, Upstream};
 use pgkeel_postgres::session::Session;
 
 use crate::instance::{Instance, State, Trouble};
@@ -75,6 +75,8 @@ pub async fn clear_the_way(instance: Arc<Instance>) {
 struct Tender {
     /// Where the standby stood when it last seemed to need WAL that is gone.
     starving: Option<(Lsn, Duration)>,
+    /// Where replay stood when the other standbys had got as far. No slot moves until it does.
+    slots_rest_at: Option<Lsn>,
     session: Option<(Session, nix::unistd::Pid)>,
     /// The claim and the revision for which roles and databases were last set up.
     provisioned: Option<(pgkeel_election::Id, String)>,
@@ -127,11 +129,16 @@ impl Tender {
                     session.checkpoint().await?;
                 }
             }
-            Postgres::Standby(standby) if standby.streaming => {
+            Postgres::Standby(Standby { streaming: true, replayed, .. })
+                if self.slots_rest_at != Some(*replayed) =>
+            {
                 let upstream = upstream(instance)?;
                 let positions =
                     open_primary(instance, &upstream).await?.slot_positions(&upstream.name).await?;
                 session.advance_slots(&positions).await?;
+                // One is always behind: the primary's own, which stands at its last checkpoint.
+                let behind = positions.values().filter(|it| *it < replayed).count();
+                self.slots_rest_at = (behind <= 1).then_some(*replayed);
             }
             _ => {}
         }
