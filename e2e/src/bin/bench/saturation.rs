@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use pgkeel_e2e::{Database, Dev, Ledger, complaint, output};
 use tokio::time::{sleep, timeout_at};
 
@@ -16,20 +17,26 @@ use crate::{print, setting};
 
 const SPINNERS_PER_CORE: usize = 16;
 /// Each writes a file of this many MiB, flushes it, and begins again.
-const SCRIBBLERS: [u64; 4] = [1024, 1024, 64, 1];
+const SCRIBBLERS: [u64; 3] = [1024, 64, 1];
+/// Each keeps a write of `FLOOD_BYTES` queued at the disk.
+const FLOODERS: usize = 8;
+const FLOOD_BYTES: usize = 32 << 20;
 const KNOCKERS: usize = 4;
+/// For them to fill the slots while a login is still quick.
+const HEAD_START: Duration = Duration::from_secs(5);
 const KNOCK_EVERY: Duration = Duration::from_millis(20);
 
 pub fn on_this_machine() -> Result<()> {
     let seconds = setting("PGKEEL_SECONDS", 600)?;
+    let whole = HEAD_START + Duration::from_secs(seconds as u64);
     let dev = Dev::up("")?;
     let before = dev.status()?;
     let (database, direct) = (dev.database()?, dev.database_at(&before.primary()?.url)?);
     cheapen_logins(&database)?;
     output(&mut pgbench(&dev, "--initialize --quiet --scale 4")?)?;
     // A writer that gave up its connection would get no other.
-    let ledger = Ledger::patient(&database, Duration::from_secs(seconds as u64 + 60))?;
-    let mut load = pgbench(&dev, &format!("-n -c 16 -j 2 -T {seconds}"))?;
+    let ledger = Ledger::patient(&database, whole + Duration::from_secs(60))?;
+    let mut load = pgbench(&dev, &format!("-n -c 16 -j 2 -T {}", whole.as_secs()))?;
     let mut load = load.stdout(Stdio::null()).spawn()?;
     let connected = "SELECT FROM pg_stat_activity WHERE application_name = 'pgbench'";
     pgkeel_e2e::eventually("pgbench", || {
@@ -37,8 +44,7 @@ pub fn on_this_machine() -> Result<()> {
     })?;
 
     let (began, waits) = (Instant::now(), pressure());
-    let end = began + Duration::from_secs(seconds as u64);
-    let refusals = overload(dev.scratch(), &direct, end)?;
+    let refusals = overload(dev.scratch(), &direct, began + whole)?;
     let (length, waits) = (began.elapsed().as_secs_f64(), waits.into_iter().zip(pressure()));
     let (has_lasted, audit) = (load.wait()?.success(), ledger.verify(&database)?);
 
@@ -62,12 +68,15 @@ pub fn on_this_machine() -> Result<()> {
 fn overload(dir: &Path, database: &Database, end: Instant) -> Result<usize> {
     let cores = std::thread::available_parallelism()?.get();
     std::thread::scope(|scope| {
+        let knockers = [(); KNOCKERS].map(|()| scope.spawn(|| take_slots(database, end)));
+        std::thread::sleep(HEAD_START);
         let spinners = (0..cores * SPINNERS_PER_CORE).map(|_| scope.spawn(|| spin(end)));
         let spinners: Vec<_> = spinners.collect();
         let scribblers = SCRIBBLERS.map(|size| scope.spawn(move || scribble(dir, size, end)));
-        let knockers = [(); KNOCKERS].map(|()| scope.spawn(|| take_slots(database, end)));
+        let flooders = [(); FLOODERS].map(|()| scope.spawn(|| flood(dir, end)));
         let panicked = |_| anyhow!("a thread panicked");
-        spinners.into_iter().chain(scribblers).try_for_each(|it| it.join().map_err(panicked)?)?;
+        let mut loads = spinners.into_iter().chain(scribblers).chain(flooders);
+        loads.try_for_each(|it| it.join().map_err(panicked)?)?;
         knockers.into_iter().map(|it| it.join().map_err(panicked)?).sum()
     })
 }
@@ -90,6 +99,20 @@ fn scribble(dir: &Path, mebibytes: u64, end: Instant) -> Result<()> {
         let mut places = (0..mebibytes).take_while(|_| Instant::now() < end);
         places.try_for_each(|place| file.write_all_at(&block, place << 20))?;
         file.sync_all()?;
+    }
+    Ok(())
+}
+
+/// Past the page cache, since copying into that takes more of a core than the spinners leave.
+fn flood(dir: &Path, end: Instant) -> Result<()> {
+    const PAGE: usize = 4096;
+    let mut noise = vec![0; FLOOD_BYTES + PAGE];
+    fastrand::fill(&mut noise);
+    let aligned = &noise[noise.as_ptr().align_offset(PAGE)..][..FLOOD_BYTES];
+    let file = tempfile::tempfile_in(dir)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).context("the disk takes no direct writes")?;
+    while Instant::now() < end {
+        file.write_all_at(aligned, 0)?;
     }
     Ok(())
 }
