@@ -37,7 +37,6 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use archive::release::{COMMAND as ARCHIVE_COMMAND, ask as await_archived};
 use instance::Instance;
-pub use pgkeel_postgres::DATA_DIR;
 pub use serve::{InstanceStatus, Room};
 pub use service::{PrimaryService, primary_selector};
 

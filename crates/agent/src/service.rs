@@ -27,12 +27,13 @@ pub fn primary_selector(cluster: &str, pod: &str) -> BTreeMap<String, String> {
 
 pub struct PrimaryService {
     services: Api<Service>,
+    name: String,
     cluster: String,
 }
 
 impl PrimaryService {
-    pub fn new(client: Client, namespace: &str, cluster: &str) -> Self {
-        Self { services: Api::namespaced(client, namespace), cluster: cluster.to_owned() }
+    pub fn new(client: Client, namespace: &str, name: String, cluster: String) -> Self {
+        Self { services: Api::namespaced(client, namespace), name, cluster }
     }
 
     pub(crate) async fn keep_pointed(self, instance: Arc<Instance>) {
@@ -48,7 +49,7 @@ impl PrimaryService {
                 () = instance.until(|state| own_claim(state) != Some(claim)) => {}
                 watched = timeout(limit, self.watch(&instance, claim)) => {
                     if let Ok(Err(cause)) = watched {
-                        let failure = format!("cannot keep {}-rw pointed here: {cause:#}", self.cluster);
+                        let failure = format!("cannot keep {} pointed here: {cause:#}", self.name);
                         if std::mem::replace(&mut last_failure, failure.clone()) != failure {
                             tracing::warn!("{failure}");
                         }
@@ -61,8 +62,8 @@ impl PrimaryService {
 
     /// Corrects the Service now, and again if it is recreated or a deposed primary's write lands.
     async fn watch(&self, instance: &Instance, claim: Id) -> Result<()> {
-        let name = format!("{}-rw", self.cluster);
-        self.correct(timeout(REQUEST_LIMIT, self.services.get(&name)).await??, instance, claim)
+        let name = &self.name;
+        self.correct(timeout(REQUEST_LIMIT, self.services.get(name)).await??, instance, claim)
             .await?;
         let params = WatchParams::default()
             .fields(&format!("metadata.name={name}"))

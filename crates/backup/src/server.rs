@@ -35,7 +35,7 @@ pub async fn serve(bundle: PathBuf, scratch: PathBuf, port: u16) -> Result<()> {
 /// Reading the bundle each time keeps the certificate and the token current.
 async fn serve_one(stream: TcpStream, bundle: &Path, scratch: &Path) -> Result<()> {
     let bundle = Bundle::read(bundle)?;
-    let tls = server_config(bundle.certificates.repository.as_ref().context("no certificate")?)?;
+    let tls = server_config(&bundle.certificates.repository)?;
     let answer = |request| {
         std::future::ready(match agents::has_token(&request, &bundle) {
             true => tunnel::accept(request, scratch),

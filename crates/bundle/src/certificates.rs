@@ -21,8 +21,7 @@ pub struct Certificates {
     pub servers: BTreeMap<Name, Identity>,
     pub replicator: Identity,
     /// For the servers of volume repositories.
-    #[serde(default)]
-    pub repository: Option<Identity>,
+    pub repository: Identity,
     /// A digest of the authority and the host names.
     issued_for: String,
     renew_at: Timestamp,
@@ -41,9 +40,7 @@ impl Certificates {
             |address: &Address| [std::slice::from_ref(&address.host), shared_hosts].concat();
         let all_hosts: Vec<_> = addresses.values().flat_map(hosts_of).collect();
         let issued_for = digest(&format!("{} {}", authority.trusted(), all_hosts.join(" ")));
-        if let Some(fit) = current.filter(|it| {
-            it.issued_for == issued_for && it.repository.is_some() && now < it.renew_at
-        }) {
+        if let Some(fit) = current.filter(|it| it.issued_for == issued_for && now < it.renew_at) {
             return Ok(fit.clone());
         }
         let mut servers = BTreeMap::new();
@@ -55,7 +52,7 @@ impl Certificates {
             client_authority: authority.trusted_for_clients(),
             servers,
             replicator: authority.issue_client(REPLICATOR, now)?,
-            repository: Some(authority.issue_private_server(&[REPOSITORY_HOST.into()], now)?),
+            repository: authority.issue_private_server(&[REPOSITORY_HOST.into()], now)?,
             issued_for,
             renew_at: now + Authority::RENEW_AFTER,
         })

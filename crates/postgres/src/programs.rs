@@ -1,12 +1,11 @@
 //! Finding Postgres's programs.
 
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use pgkeel_bundle::MAJORS;
 
-pub const MAJORS: RangeInclusive<u32> = 14..=18;
 const NEEDED: [&str; 5] = ["postgres", "initdb", "pg_basebackup", "pg_rewind", "pg_controldata"];
 
 /// One installation of Postgres.

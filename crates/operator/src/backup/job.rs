@@ -126,7 +126,7 @@ pub fn build(facts: &Facts, order: Order) -> Value {
     }
 
     let mut annotations: Value = QUIT_ANNOTATIONS.into_iter().collect();
-    annotations["kubectl.kubernetes.io/default-container"] = JOB_CONTAINER.into();
+    annotations[names::DEFAULT_CONTAINER] = JOB_CONTAINER.into();
     let mut template = json!({"metadata": {"annotations": annotations}, "spec": spec});
     custom.pod_template.iter().for_each(|patch| merge(&mut template, patch));
     // Whatever the patch says, the operator must find the pod, and it must get one try.

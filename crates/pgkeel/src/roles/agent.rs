@@ -56,7 +56,8 @@ pub async fn run(mut given: Options) -> Result<()> {
                 (client.default_namespace().to_owned(), given.cluster.unwrap_or_default());
             given.metrics_port.get_or_insert(pgkeel_api::names::METRICS_PORT);
             let store = Store::Lease(LeaseStore::new(client.clone(), &namespace, &cluster));
-            (store, Some(PrimaryService::new(client, &namespace, &cluster)))
+            let name = pgkeel_api::names::read_write(&cluster);
+            (store, Some(PrimaryService::new(client, &namespace, name, cluster)))
         }
         Some(record) => {
             let [bundle, volume, run, record] =

@@ -49,7 +49,7 @@ pub(super) fn gateway(seen: &Seen, operator: &Operator) -> Vec<Draft> {
     merge(&mut template, &patch);
     let annotations = json!({
         INTENT: intent, AGENT_IMAGE: image,
-        "kubectl.kubernetes.io/default-container": "gateway",
+        names::DEFAULT_CONTAINER: "gateway",
         "config.linkerd.io/opaque-ports": POSTGRES_PORT.to_string(),
         "consul.hashicorp.com/kubernetes-service": name,
     });

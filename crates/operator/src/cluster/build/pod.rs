@@ -59,7 +59,7 @@ fn annotations(seen: &Seen, operator: &Operator, intent: &str) -> Value {
         INTENT: intent,
         names::IMAGE: seen.cluster.spec.image,
         AGENT_IMAGE: operator.image,
-        "kubectl.kubernetes.io/default-container": CONTAINER,
+        names::DEFAULT_CONTAINER: CONTAINER,
         "config.linkerd.io/opaque-ports": format!("{POSTGRES_PORT},{AGENT_PORT}"),
         "consul.hashicorp.com/kubernetes-service": names::headless(seen.name()),
     })
