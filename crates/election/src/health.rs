@@ -92,7 +92,7 @@ fn of_roll_call(call: &RollCall, members: &Names) -> Health {
     } else if missing.is_empty() {
         Health::down("Starting", "No database is created until every volume is empty.".into())
     } else if call.voters().is_empty() {
-        awaiting(&missing)
+        Health::down("Starting", format!("Waiting for {} to start.", list(&missing)))
     } else {
         let message = format!(
             "The record was lost, and is being rebuilt from every voter's copy. Waiting for {}. \
@@ -103,13 +103,16 @@ fn of_roll_call(call: &RollCall, members: &Names) -> Health {
     }
 }
 
-/// A database is made only when every instance has had its say.
-fn awaiting(unheard: &Names) -> Health {
-    let message = match unheard.is_empty() {
-        true => "The database is about to be created.".to_owned(),
-        false => format!("Waiting for {} to start.", list(unheard)),
-    };
-    Health::down("Starting", message)
+fn before_starting_over(missing: &Names) -> Health {
+    if missing.is_empty() {
+        return Health::down("Starting", "The database is being created again.".to_owned());
+    }
+    let message = format!(
+        "The database is created again once every instance confirms that it never served. \
+         Missing: {}. Bring each back, or replace its volume if that is gone for good.",
+        list(missing),
+    );
+    Health::down("StartingOver", message)
 }
 
 fn of_record(
@@ -128,7 +131,7 @@ fn of_record(
         return without_primary(record, present);
     }
     if is_vacant {
-        return awaiting(&record.unheard(members));
+        return before_starting_over(&(&record.unheard(members) | &(members - present)));
     }
     if record.primary().is_none() {
         let (reason, doing) = match record.served {
@@ -197,7 +200,9 @@ fn without_primary(record: &Record, running: &Names) -> Health {
     if !present.is_disjoint(&record.behind) {
         message += &format!(" Past the lag limit: {}.", list(&(&present & &record.behind)));
     }
-    let survivor = present.first().map_or("INSTANCE", String::as_str);
+    // Of several, the record does not tell which is furthest ahead.
+    let survivor =
+        present.first().filter(|_| present.len() == 1).map_or("INSTANCE", String::as_str);
     message += &format!(
         " Bring one back, or accept the loss with `pgkeel failover --to {survivor} --force`."
     );

@@ -26,6 +26,7 @@ pub struct Record {
     /// Whether clients may ever have been admitted. Until then the data is worth nothing.
     pub served: bool,
     /// W standbys have `served` on disk, so it outlives the founder's disk and the record together.
+    #[serde(default)]
     pub witnessed: bool,
     /// The latest claim. It is in force only if it was made in this epoch.
     pub claim: Claim,
@@ -202,10 +203,10 @@ impl Record {
         approved.map_or(&self.quorum, |change| &change.to).rule_for(&self.claim.primary)
     }
 
-    /// Who has yet to speak in this epoch, of the voters and the `members`.
+    /// Who has yet to join this epoch's election, of the voters and the `members`.
     pub(crate) fn unheard(&self, members: &Names) -> Names {
         let mut unheard = &self.voters() | members;
-        unheard.retain(|name| self.report(name).is_none());
+        unheard.retain(|name| self.report(name).is_none_or(|it| it.activity != Activity::Voting));
         unheard
     }
 

@@ -33,3 +33,10 @@ fn a_newer_format_is_refused_and_damage_counts_as_loss() {
     assert!(matches!(Document::decode(&newer), Err(FormatError::Newer(2))));
     assert_eq!(Document::decode(&RECORD_1[..100]).unwrap(), Document::default());
 }
+
+#[test]
+fn a_record_that_says_nothing_of_witnesses_has_none() {
+    let mut stored: Value = serde_json::from_str(RECORD_1).unwrap();
+    stored.as_object_mut().unwrap().remove("witnessed");
+    assert_eq!(rewritten(&stored)["witnessed"], false);
+}

@@ -106,6 +106,29 @@ fn a_lost_record_and_a_wiped_founder_cause_no_initdb() -> Result<()> {
 }
 
 #[test]
+fn a_founder_that_dies_in_initdb_starts_over_once_the_others_agree() -> Result<()> {
+    let (mut dev, programs) = (Dev::new()?, tempfile::tempdir()?);
+    let (real, initdb) = (dev.pg_bin.clone(), programs.path().join("initdb"));
+    for entry in fs::read_dir(&real)? {
+        let name = entry?.file_name();
+        std::os::unix::fs::symlink(real.join(&name), programs.path().join(name))?;
+    }
+    fs::rename(&initdb, initdb.with_extension("real"))?;
+    let kills_its_agent_once = r#"#!/bin/sh
+        mkdir "$0.tried" 2>/dev/null || exec "$0.real" "$@"
+        kill -KILL $PPID"#;
+    fs::write(&initdb, kills_its_agent_once)?;
+    for path in [programs.path(), &initdb] {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o777))?;
+    }
+    dev.pg_bin = programs.path().to_owned();
+    let status = dev.start("")?;
+    // The first founding, the epoch in which all agreed, and the second founding.
+    assert_eq!((status.epoch(), &dev.record()?["witnessed"]), (3, &true.into()));
+    Ok(())
+}
+
+#[test]
 fn a_loosened_mode_and_orphaned_backends_do_not_stop_a_start() -> Result<()> {
     let dev = Dev::up("--instances 1")?;
     survives(&dev, |before, _| {

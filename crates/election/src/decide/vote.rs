@@ -48,7 +48,7 @@ pub(super) fn decide(turn: &mut Turn, memory: &mut EpochMemory) {
     }
 }
 
-/// Starts over a cluster that never served. An instance that knows better would not speak in this
+/// Starts over a cluster that never served. An instance that knows better would not join this
 /// epoch, but open a roll call. The new incarnation makes earlier clones start again.
 fn found_again(turn: &mut Turn, memory: &mut EpochMemory) {
     let (seen, record) = (turn.seen, turn.record);
