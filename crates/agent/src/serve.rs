@@ -12,7 +12,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use pgkeel_backup::agents::{ARCHIVE_PATH, has_token};
 use pgkeel_backup::tunnel;
 use pgkeel_bundle::VERIFIERS_PATH;
-use pgkeel_election::{Lsn, Name, Postgres};
+use pgkeel_election::{Lsn, Name, Position, Postgres};
 use pgkeel_link::{Reply, ServerConfig, listen_everywhere, raise_open_files, reply, serve_https};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -37,6 +37,8 @@ pub struct InstanceStatus {
     pub postgres_running: bool,
     /// On a primary: by how many bytes each standby's replay trails it.
     pub lag_bytes: BTreeMap<Name, u64>,
+    /// On a standby: how far its WAL goes.
+    pub wal_end: Option<Position>,
     /// What lies in the volume's `set-aside` folder.
     pub set_aside: Vec<String>,
     /// When each of its certificates ends.
@@ -158,10 +160,16 @@ async fn status(instance: &Arc<Instance>) -> InstanceStatus {
     instance.read(|state| InstanceStatus {
         postgres_running: state.postmaster.is_some(),
         lag_bytes: lags(state),
+        wal_end: wal_end(state),
         set_aside: set_aside.unwrap_or_default(),
         certificates,
         volumes: volumes(state),
     })
+}
+
+fn wal_end(state: &State) -> Option<Position> {
+    let streamed = state.intent.upstream.as_ref().zip(state.received);
+    state.wal_end.or(streamed.map(|(upstream, lsn)| Position { timeline: upstream.timeline, lsn }))
 }
 
 pub fn volumes(state: &State) -> BTreeMap<String, Room> {

@@ -18,7 +18,7 @@ pub struct Target {
     #[arg(long)]
     pub context: Option<String>,
     /// A `dev up` cluster's folder, in place of a name
-    #[arg(long, conflicts_with_all = ["namespace", "context"])]
+    #[arg(long, conflicts_with_all = ["cluster", "namespace", "context"])]
     pub dir: Option<PathBuf>,
 }
 

@@ -4,7 +4,7 @@
 //! main, cli                    which one runs
 //! commands, roles              what people run, and what pods run
 //! cluster, manifests           reading a cluster, or files
-//! arguments, output, terminal, near
+//! arguments, output, terminal, patience, near
 //! ```
 
 mod arguments;
@@ -14,6 +14,7 @@ mod commands;
 mod manifests;
 mod near;
 mod output;
+mod patience;
 mod roles;
 mod terminal;
 
@@ -36,7 +37,8 @@ fn main() -> ExitCode {
     let log = cli.log();
     log.start();
 
-    run(cli.command).unwrap_or_else(|cause| {
+    let done = run(cli.command).and_then(|code| output::check_written().map(|()| code));
+    done.unwrap_or_else(|cause| {
         match log.is_json {
             true => pgkeel_telemetry::log::say(pgkeel_telemetry::Level::Error, in_one_line(&cause)),
             false => note(format_args!("pgkeel: {}", in_one_line(&cause))),

@@ -1,8 +1,11 @@
 //! Printing: results to standard output, and remarks and failures to standard error.
 
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
+use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 
 /// Prints a line. A closed pipe is the reader's choice, and no reason to panic.
 pub fn say(text: impl std::fmt::Display) {
@@ -11,12 +14,29 @@ pub fn say(text: impl std::fmt::Display) {
 
 /// Prints a line. False once nobody reads, which ends a command that would go on for ever.
 pub fn is_heard(text: impl std::fmt::Display) -> bool {
-    writeln!(std::io::stdout(), "{text}").is_ok()
+    has_arrived(writeln!(io::stdout(), "{text}"))
+}
+
+/// Takes the outcome of a write to standard output.
+pub fn has_arrived(written: io::Result<()>) -> bool {
+    let Err(cause) = written else { return true };
+    if cause.kind() != ErrorKind::BrokenPipe {
+        LOST_OUTPUT.set(cause).ok();
+    }
+    false
+}
+
+/// A manifest that a full disk has cut short must not pass for a whole one.
+pub fn check_written() -> Result<()> {
+    match LOST_OUTPUT.get() {
+        Some(cause) => bail!("cannot write to standard output, so it is incomplete: {cause}"),
+        None => Ok(()),
+    }
 }
 
 /// A line for a person, which leaves standard output to programs.
 pub fn note(text: impl std::fmt::Display) {
-    writeln!(std::io::stderr(), "{text}").ok();
+    writeln!(io::stderr(), "{text}").ok();
 }
 
 pub fn warn(text: impl std::fmt::Display) {

@@ -87,6 +87,7 @@ fn a_production_spec_is_kept_through_growth_hibernation_and_a_lost_wal_volume() 
     ns.apply(&cluster(FILL, json!([]), json!({"hibernate": true})))?;
     ns.await_condition("Available", "False", &["Hibernating", "volumes are kept"])?;
     mentions(ns.status()?.text("message"), &["Remove spec.hibernate"])?;
+    mentions(&pgkeel_e2e::refusal(&mut ns.pgkeel("restart")?, 1)?, &["no pod to restart"])?;
     ns.apply(&cluster(FILL, json!([]), json!({"hibernate": true, "storage": larger})))?;
     // The lab has nothing that grows a volume, so this ends at the claims.
     ns.await_condition("StorageHealthy", "False", &["growing from 1Gi"])?;

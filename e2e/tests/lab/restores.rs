@@ -80,7 +80,7 @@ fn exactly_the_rows_before_a_moment_come_back_with_the_cluster_or_without_it() -
         &["ambiguous"],
     )?;
     let manifest = output(ns.pgkeel("restore --as new --dry-run")?.args(["--time", &moment]))?;
-    mentions(&manifest, &["path: /main-new"])?;
+    mentions(&manifest, &["path: /main-new-2", &format!("namespace: {}", ns.name)])?;
     ns.apply(&restored(
         "by-lsn",
         json!({"from": {"cluster": "shop", "repositoryName": "near"}, "lsn": lsn}),

@@ -227,7 +227,8 @@ fn with_two_of_three_gone_nobody_is_promoted_until_a_person_forces_it() -> Resul
     signal(&gone, SIGSTOP);
     signal(&receiver, SIGCONT);
 
-    let advice = ["Missing: dev-0, dev-2", "pgkeel failover --to dev-1 --force"];
+    let advice =
+        ["Missing: dev-0, dev-2", "pgkeel failover --to dev-1 --force", "on timeline 1 in dev-1"];
     eventually("the explanation", || mentions(&output(&mut dev.command("status")?)?, &advice))?;
     assert_eq!(dev.status()?.epoch(), before.epoch());
     assert_eq!(dev.database_at(&survivor.url)?.value("SELECT pg_is_in_recovery()")?, "t");

@@ -1,5 +1,6 @@
 //! `status`, `psql`, `logs` and the metrics, on each version of Postgres; and slips of the hand.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
@@ -130,6 +131,10 @@ fn many_databases_make_no_more_labels() -> Result<()> {
 fn slips_and_an_absent_api_server_get_one_line() -> Result<()> {
     mentions(&refusal(&mut pgkeel("status shop --wacth")?, 2)?, &["'--watch'"])?;
     mentions(&refusal(&mut pgkeel("docter")?, 2)?, &["'doctor'"])?;
+    mentions(&refusal(&mut pgkeel("status shop --dir here")?, 2)?, &["cannot be used with"])?;
+    let cut_short = pgkeel("install --image x")?.stdout(File::create("/dev/full")?).output()?;
+    assert_eq!(cut_short.status.code(), Some(1));
+    mentions(&String::from_utf8(cut_short.stderr)?, &["is incomplete"])?;
 
     // It takes each connection, and hangs up.
     let server = TcpListener::bind("127.0.0.1:0")?;

@@ -140,6 +140,7 @@ impl Remote {
         }
         .into_view();
 
+        let has_served = document.record().is_some_and(|record| record.served);
         let only_the_operator_knows =
             |reason: &str| pgkeel_operator::cluster::OWN_REASONS.contains(&reason);
         match status.condition(READY) {
@@ -149,7 +150,7 @@ impl Remote {
             }
             Some(ready)
                 if only_the_operator_knows(&ready.reason)
-                    && (view.available || view.epoch == 0 || cluster.spec.hibernates()) =>
+                    && (view.available || !has_served || cluster.spec.hibernates()) =>
             {
                 (view.ready, view.reason, view.message) =
                     (false, ready.reason.clone(), ready.message.clone());

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use pgkeel_agent::{InstanceStatus, Room};
 use pgkeel_api::Run;
-use pgkeel_election::{Activity, Document, Durability, Health, Name, Names, Record};
+use pgkeel_election::{Activity, Document, Durability, Health, Name, Names, Position, Record};
 use serde::Serialize;
 
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -58,6 +58,8 @@ pub struct InstanceView {
     pub state: String,
     /// Null when the primary does not know.
     pub lag_bytes: Option<u64>,
+    /// How far a standby's WAL goes, as its own agent says.
+    pub wal_end: Option<Position>,
     pub set_aside: Vec<String>,
     /// These two are empty when its agent cannot be asked.
     pub volumes: BTreeMap<String, Room>,
@@ -151,24 +153,41 @@ impl Facts<'_> {
         let is_primary = primary == Some(name);
         let lag = primary.and_then(|primary| self.live.get(primary)?.lag_bytes.get(name)).copied();
         let state = match record.and_then(|record| record.report(name)).map(|it| &it.activity) {
-            _ if !self.present.contains(name) => "missing".to_owned(),
+            _ if !self.present.contains(name) => "missing",
             Some(Activity::Following) if record.is_some_and(|it| it.streaming.contains(name)) => {
-                "streaming".to_owned()
+                "streaming"
             }
-            Some(Activity::Other(activity)) => activity.to_lowercase(),
-            Some(activity) => format!("{activity:?}").to_lowercase(),
-            None => "waiting".to_owned(),
+            activity => state_of(activity.unwrap_or(&Activity::Waiting)),
         };
         let live = self.live.get(name).cloned().unwrap_or_default();
         InstanceView {
             name: name.clone(),
             role: if is_primary { "primary" } else { "standby" },
-            state,
+            state: state.to_lowercase(),
             lag_bytes: if is_primary { Some(0) } else { lag },
+            wal_end: live.wal_end,
             set_aside: live.set_aside,
             volumes: live.volumes,
             certificates: live.certificates,
             ..InstanceView::default()
         }
+    }
+}
+
+/// Spelled out, since programs read these.
+fn state_of(activity: &Activity) -> &str {
+    match activity {
+        Activity::Waiting => "waiting",
+        Activity::Initializing => "initializing",
+        Activity::Cloning => "cloning",
+        Activity::Rewinding => "rewinding",
+        Activity::Following => "following",
+        Activity::Voting => "voting",
+        Activity::Promoting => "promoting",
+        Activity::Gated => "gated",
+        Activity::Serving => "serving",
+        Activity::Draining => "draining",
+        Activity::Stopped => "stopped",
+        Activity::Other(activity) => activity,
     }
 }

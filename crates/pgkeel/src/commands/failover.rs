@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use pgkeel_election::{
     Document, Record, Refusal, force_failover, request_switchover, what_force_may_lose,
 };
@@ -54,14 +54,9 @@ pub async fn switchover(options: Switchover) -> Result<()> {
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Chosen once: a write that seems to have failed may have landed, and must not move it twice.
     let choice = request_switchover(&store.read().await?.document, options.to.as_deref())?;
-    let to = choice.switchover.map(|request| request.to).unwrap_or_default();
-    let asked = change(&store, |stored| request_switchover(stored, Some(&to))).await?;
-
-    let dropped = |record: &Record| record.epoch == asked.epoch && record.switchover.is_none();
-    let settled =
-        |record: &Record| dropped(record) || (record.epoch > asked.epoch && record.is_serving());
+    let to = choice.switchover.as_ref().map(|request| request.to.clone()).unwrap_or_default();
     let outcome = tokio::select! {
-        outcome = wait_for(&store, &to, settled) => outcome,
+        outcome = hand_over(&store, &to) => outcome,
         _ = interrupt.recv() => Err(anyhow!("interrupted; a switchover that had begun will finish")),
         _ = terminate.recv() => Err(anyhow!("terminated; a switchover that had begun will finish")),
     };
@@ -70,13 +65,27 @@ pub async fn switchover(options: Switchover) -> Result<()> {
         let withdraw = |stored: &Document| {
             let record = stored
                 .record()
-                .filter(|it| it.switchover == asked.switchover)
+                .filter(|it| it.switchover == choice.switchover)
                 .ok_or(Refusal::NoPrimary)?;
             Ok(Record { switchover: None, serial: record.serial + 1, ..record.clone() })
         };
         change(&store, withdraw).await.ok();
     }
     conclude(&cluster, &outcome?, &to, began, options.output).await
+}
+
+/// Returns the record in which the next primary serves.
+async fn hand_over(store: &Store, to: &str) -> Result<Record> {
+    let asked = change(store, |stored| request_switchover(stored, Some(to))).await?;
+    let dropped = |record: &Record| record.epoch == asked.epoch && record.switchover.is_none();
+    let moved = |record: &Record| record.epoch > asked.epoch && record.is_serving();
+    let record = wait_for(store, to, |record| dropped(record) || moved(record)).await?;
+    ensure!(
+        moved(&record),
+        "{to} has stopped streaming or answering, so {} stays the primary; see `pgkeel status`",
+        record.claim.primary
+    );
+    Ok(record)
 }
 
 pub async fn force(options: Failover) -> Result<()> {
@@ -150,7 +159,9 @@ async fn conclude(
 ) -> Result<()> {
     let (primary, epoch) = (&record.claim.primary, record.epoch);
     if primary != to {
-        bail!("{to} could not take over, and {primary} is the primary; see `pgkeel status`");
+        bail!(
+            "{to} did not take over in time, and {primary} was elected; see `pgkeel logs -i {to}`"
+        );
     }
     cluster.await_routing(to).await;
     match output {

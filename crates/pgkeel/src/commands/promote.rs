@@ -1,6 +1,6 @@
 //! `pgkeel promote`: asks for a physical import to end, and follows it until the cluster takes writes.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::api::{Patch, PatchParams};
@@ -12,8 +12,8 @@ use serde_json::json;
 use crate::arguments::Target;
 use crate::cluster::Cluster;
 use crate::output::{note, say};
+use crate::patience::Patience;
 
-/// With nothing changing for this long, it is stuck. It still goes on once it can.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ pub async fn run(options: Options) -> Result<()> {
     if options.no_wait {
         return Ok(());
     }
-    let (mut told, mut told_at) = (String::new(), Instant::now());
+    let mut patience = Patience::of(PATIENCE);
     loop {
         let view = remote.view().await?;
         ensure!(view.reason != "ImportFailed", "{}", view.message);
@@ -73,14 +73,9 @@ pub async fn run(options: Options) -> Result<()> {
             say(format_args!("{} {name} takes writes.", import.unwrap_or_default().run.message));
             return Ok(());
         }
-        if view.message != told {
+        if patience.is_news(&view.message)? {
             note(&view.message);
-            (told, told_at) = (view.message, Instant::now());
         }
-        ensure!(
-            told_at.elapsed() < PATIENCE,
-            "nothing has changed for {PATIENCE:?}; see `pgkeel status {name}`"
-        );
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }

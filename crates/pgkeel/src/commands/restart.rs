@@ -1,8 +1,8 @@
 //! `pgkeel restart`: marks every pod, and follows the operator as it replaces them in turn.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use pgkeel_api::names::RESTART;
@@ -12,8 +12,8 @@ use serde_json::json;
 use crate::arguments::Target;
 use crate::cluster::Cluster;
 use crate::output::say;
+use crate::patience::Patience;
 
-/// With nothing changing for this long, the restart is stuck. It still goes on once it can.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
@@ -29,7 +29,13 @@ pub async fn run(options: Options) -> Result<()> {
     let Cluster::Kubernetes(remote) = Cluster::open(options.target).await? else {
         bail!("to restart a `dev up` cluster, press Ctrl-C and start it again");
     };
-    let primary = remote.resource().await?.status.and_then(|status| status.primary);
+    let cluster = remote.resource().await?;
+    ensure!(
+        !cluster.spec.hibernates(),
+        "{} hibernates, so it has no pod to restart; remove spec.hibernate to start it",
+        remote.name
+    );
+    let primary = cluster.status.and_then(|status| status.primary);
     let api = remote.api::<Pod>();
     let pods = || remote.patiently(list_instances(&remote.client, &remote.namespace, &remote.name));
     // The mark is on the pods, so it goes with them, and no GitOps tool sees a change.
@@ -52,7 +58,7 @@ pub async fn run(options: Options) -> Result<()> {
         return Ok(());
     }
 
-    let (mut told, mut told_at) = (String::new(), Instant::now());
+    let mut patience = Patience::of(PATIENCE);
     let spinner = crate::terminal::spinner("");
     loop {
         let all = pods().await??;
@@ -64,14 +70,8 @@ pub async fn run(options: Options) -> Result<()> {
             say(view.message);
             return Ok(());
         }
-        if view.message != told && !view.ready {
+        if patience.is_news(&view.message)? && !view.ready {
             spinner.suspend(|| say(&view.message));
-            (told, told_at) = (view.message, Instant::now());
-        }
-        if told_at.elapsed() > PATIENCE {
-            bail!(
-                "nothing has changed for {PATIENCE:?}; see `pgkeel status`, and whether the operator runs"
-            );
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

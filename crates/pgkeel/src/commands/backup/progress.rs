@@ -8,16 +8,20 @@ use pgkeel_api::{Phase, Run};
 use tokio::time::sleep;
 
 use crate::output::note;
+use crate::patience::Patience;
 
 const POLL: Duration = Duration::from_millis(300);
 /// For the operator to say anything about a new resource.
 const OPERATOR_LIMIT: Duration = Duration::from_secs(60);
+/// A replay of WAL, or a clone, can be long and silent.
+const PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 /// A bar on a terminal, and elsewhere a line for each new message.
 pub struct Progress {
     bar: ProgressBar,
     said: String,
     began: Instant,
+    patience: Patience,
 }
 
 impl Progress {
@@ -27,14 +31,15 @@ impl Progress {
             bar: ProgressBar::new(100).with_style(style),
             said: String::new(),
             began: Instant::now(),
+            patience: Patience::of(PATIENCE),
         })
     }
 
-    /// True once it has completed.
-    pub async fn follow(&mut self, run: Option<&Run>) -> Result<bool> {
+    /// True once it has completed. `failed` begins the error if it has ended otherwise.
+    pub async fn follow(&mut self, run: Option<&Run>, failed: &str) -> Result<bool> {
         if let Some(run) = run.filter(|it| it.has_ended()) {
             self.bar.finish_and_clear();
-            anyhow::ensure!(run.phase == Phase::Completed, "{}", run.message);
+            anyhow::ensure!(run.phase == Phase::Completed, "{failed}: {}", run.message);
             return Ok(true);
         }
         anyhow::ensure!(
@@ -42,6 +47,7 @@ impl Progress {
             "the operator does not take it up; see whether it runs"
         );
         let run = run.cloned().unwrap_or_default();
+        self.patience.is_news(&format!("{:?} {}", run.progress, run.message))?;
         self.bar.set_position(run.progress.unwrap_or(0).unsigned_abs().into());
         self.bar.set_message(run.message.clone());
         if self.bar.is_hidden()

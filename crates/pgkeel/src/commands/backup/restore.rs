@@ -46,8 +46,11 @@ pub async fn run(options: Options) -> Result<()> {
     };
     let (time, lsn) = (options.time.map(|it| it.to_string()), options.lsn.map(|it| it.to_string()));
     let restore = Restore { from, time, lsn, backup: options.backup, deadline: None };
-    let (name, mut new) =
-        (&options.new, PostgresCluster::new(&options.new, spec_of_copy(source.spec, &options.new)));
+    let name = &options.new;
+    // An earlier copy of that name may have left its archive behind.
+    let suffix = format!("{name}-{}", jiff::Timestamp::now().strftime("%Y%m%d%H%M%S"));
+    let mut new = PostgresCluster::new(name, spec_of_copy(source.spec, &suffix));
+    new.metadata.namespace = Some(remote.namespace.clone());
     (new.spec.restore, new.spec.import, new.spec.hibernate) = (Some(restore), None, None);
     if options.dry_run {
         return say_yaml(&[json!(new)]);
@@ -75,11 +78,10 @@ pub async fn run(options: Options) -> Result<()> {
         {
             (run.phase, run.message) = (Phase::Running, starting.message.clone());
         }
-        if progress
-            .follow(run.as_ref())
-            .await
-            .with_context(|| format!("{name} was not restored, and can be deleted"))?
-        {
+        // One that was skipped runs on older volumes, which deleting it may destroy.
+        let is_skipped = status.restore.as_ref().is_some_and(|it| it.skipped);
+        let advice = if is_skipped { "" } else { ", and can be deleted" };
+        if progress.follow(run.as_ref(), &format!("{name} was not restored{advice}")).await? {
             say(format_args!("{said} {name} is ready."));
             return Ok(());
         }
@@ -88,11 +90,11 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 /// The source's spec, but for whatever two clusters cannot share.
-fn spec_of_copy(mut spec: ClusterSpec, name: &str) -> ClusterSpec {
+fn spec_of_copy(mut spec: ClusterSpec, path_suffix: &str) -> ClusterSpec {
     spec.roles.iter_mut().flatten().for_each(|role| role.secret_name = None);
     for repository in spec.backups.iter_mut().flat_map(|it| &mut it.repositories) {
         if let Some(store) = repository.object_store_mut() {
-            store.path = Some(format!("{}-{name}", store.path()).replacen("/-", "/", 1));
+            store.path = Some(format!("{}-{path_suffix}", store.path()).replacen("/-", "/", 1));
         }
         if let Some(volume) = repository.volume.as_mut().filter(|it| it.claim_name.is_some()) {
             (volume.claim_name, volume.size) = (None, Some(spec.storage.size.clone()));

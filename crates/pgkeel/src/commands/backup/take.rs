@@ -50,11 +50,9 @@ pub async fn run(options: Options) -> Result<()> {
         .context("cannot create the PostgresBackup")?;
     let (name, mut progress) = (backup.name_any(), Progress::new()?);
     note(format_args!("Backing {} up, as {name}. It goes on if you stop watching.", remote.name));
+    let failed = format!("{name} failed");
     while !options.no_wait
-        && !progress
-            .follow(backup.status.as_ref().map(|it| &it.run))
-            .await
-            .with_context(|| format!("{name} failed"))?
+        && !progress.follow(backup.status.as_ref().map(|it| &it.run), &failed).await?
     {
         backup =
             remote.patiently(api.get(&name)).await?.context("cannot read the PostgresBackup")?;

@@ -189,6 +189,9 @@ fn send(child: &Child, signal: Signal) {
     kill(Pid::from_raw(child.id().cast_signed()), signal).ok();
 }
 
+/// The reasons that are told even while the cluster starts.
+const NEED_A_PERSON: [&str; 3] = ["InstanceProblem", "DiskFull", "VolumesDisagree"];
+
 /// Prints the URL once it works, and from then on each change of state that lasts.
 async fn narrate(cluster: Cluster) {
     let (mut told_url, mut told, mut seen) = (false, String::new(), String::new());
@@ -201,7 +204,7 @@ async fn narrate(cluster: Cluster) {
             (told_url, told) = (true, view.message);
         } else if has_lasted
             && view.message != told
-            && (told_url || view.reason == "InstanceProblem")
+            && (told_url || NEED_A_PERSON.contains(&view.reason.as_str()))
         {
             say(&view.message);
             told = view.message;

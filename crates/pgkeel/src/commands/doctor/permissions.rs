@@ -22,11 +22,11 @@ const LEASES: &str = "coordination.k8s.io";
 /// The verb, the group, the resource, and what needs it.
 const YOURS: [(&str, &str, &str, &str); 14] = [
     ("get", "pgkeel.io", "postgresclusters", "every command"),
-    ("get", LEASES, "leases", "status, psql and logs"),
+    ("get", LEASES, "leases", "status and psql"),
     ("list", "", "pods", "status, psql and logs"),
     // A WebSocket begins with a GET. From Kubernetes 1.35 it takes `create` as well.
-    ("get", "", "pods/portforward", "lag and disk in status"),
-    ("create", "", "pods/portforward", "lag and disk in status"),
+    ("get", "", "pods/portforward", "backups, and lag and disk in status"),
+    ("create", "", "pods/portforward", "backups, and lag and disk in status"),
     ("get", "", "pods", "psql"),
     ("create", "", "pods/exec", "psql"),
     ("get", "", "pods/log", "logs"),

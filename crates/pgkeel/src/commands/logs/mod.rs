@@ -100,8 +100,8 @@ impl Printer {
         batch.sort_by_key(|(_, entry)| entry.time);
         self.width = batch.iter().map(|(source, _)| source.len()).fold(self.width, usize::max);
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
-        batch.into_iter().all(|said| writeln!(out, "{}", self.render(said)).is_ok())
-            && out.flush().is_ok()
+        let written = batch.into_iter().try_for_each(|said| writeln!(out, "{}", self.render(said)));
+        crate::output::has_arrived(written.and_then(|()| out.flush()))
     }
 
     fn render(&self, (source, mut entry): Said) -> String {

@@ -78,6 +78,11 @@ fn facts(view: &View, look: Look, now: Timestamp) -> Vec<Fact> {
     facts.extend(view.import.iter().filter_map(|it| progress("Import", it, look)));
     facts.extend(view.restore.iter().filter_map(|it| progress("Restore", it, look)));
     facts.extend(durability(view));
+    // Whoever has to force a failover chooses by these.
+    let ends = view.instances.iter().filter_map(|it| Some((&it.name, it.wal_end?.to_string())));
+    for (names, end) in grouped(ends.filter(|_| !view.available)) {
+        facts.push(("WAL", Tone::Plain, format!("ends at {end} in {names}")));
+    }
 
     let pods = || view.instances.iter().filter_map(|it| Some((&it.name, it.kubernetes.as_ref()?)));
     let mut about: Vec<_> = view.postgres_version.iter().map(u32::to_string).collect();
