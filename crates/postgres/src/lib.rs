@@ -11,6 +11,7 @@ pub mod history;
 pub mod import;
 mod log;
 mod logins;
+mod memberships;
 pub mod postmaster;
 pub mod process;
 pub mod programs;

@@ -10,7 +10,7 @@ use pgkeel_link::Secret;
 use pgkeel_link::scram::Verifier;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::password::scram_sha_256;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 
 use crate::session::{Session, in_time};
 
@@ -68,19 +68,7 @@ impl Session {
         if let options @ [_, ..] = &options(attributes)[..] {
             self.execute(&format!("ALTER ROLE {name} {}", options.join(" "))).await?;
         }
-        let Some(groups) = &attributes.member_of else { return Ok(()) };
-        // From Postgres 16, a membership is revoked only in the name of whoever granted it.
-        let sql = "WITH held AS (SELECT pg_get_userbyid(roleid)::text AS name, pg_get_userbyid(grantor) AS grantor \
-              FROM pg_auth_members WHERE pg_get_userbyid(member) = $1) \
-            SELECT format('GRANT %I TO %I', name, $1) FROM unnest($2) name WHERE name NOT IN (SELECT name FROM held) \
-            UNION ALL SELECT format('REVOKE %I FROM %I', name, $1) || CASE WHEN current_setting('server_version_num')::int >= 160000 \
-              THEN format(' GRANTED BY %I', grantor) ELSE '' END FROM held WHERE name <> ALL ($2)";
-        let values: [(&(dyn ToSql + Sync), _); 2] =
-            [(&role.name, Type::TEXT), (groups, Type::TEXT_ARRAY)];
-        for row in in_time(LIMIT, self.client.query_typed(sql, &values)).await? {
-            self.execute(row.try_get(0)?).await?;
-        }
-        Ok(())
+        self.keep_memberships(role).await
     }
 
     /// Of those of `roles` that may log in now.

@@ -15,6 +15,7 @@ mod moves;
 mod protocol;
 mod proxy;
 mod recovery;
+mod roles;
 mod seeing;
 mod shapes;
 mod suites;
