@@ -1,4 +1,4 @@
-//! A physical import's Job, run as the operator would run it, when its source is lost.
+//! An import's Job, run as the operator would run it.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -10,6 +10,9 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal::SIGQUIT;
 use pgkeel_e2e::{Dev, eventually, given, mentions, output, output_given, require, signal};
 use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::moves::as_superuser;
 
 const NOBODY: u32 = 65534;
 
@@ -20,9 +23,9 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn start(dir: &'a Path) -> Result<Self> {
+    fn start(dir: &'a Path, work: Value) -> Result<Self> {
         let task = json!({
-            "work": {"follow": {}}, "before": [], "after": [], "quit": [],
+            "work": work, "before": [], "after": [], "quit": [],
             "bundle": dir.join("bundle.json"), "scratch": dir, "volume": dir,
         });
         let (mut command, log) =
@@ -58,14 +61,27 @@ fn unprivileged(program: &Path) -> Command {
     command
 }
 
+/// A folder that the Job's user may write in, with the program.
+fn job_dir(source: &Dev) -> Result<TempDir> {
+    let dir = tempfile::tempdir()?;
+    fs::set_permissions(&dir, Permissions::from_mode(0o777))?;
+    // Not `fs::copy`: a file that this process has open for writing can be inherited by another test's child.
+    output(Command::new("cp").arg(&source.program).arg(dir.path().join("pgkeel")))?;
+    Ok(dir)
+}
+
+fn ask_copy(dir: &Path, source: &Dev, promotion: Option<&str>) -> Result<()> {
+    ask(dir, source, "pgkeel_replicator", promotion)
+}
+
 /// Gives the Job a bundle that names `source`.
-fn ask(dir: &Path, source: &Dev, promotion: Option<&str>) -> Result<()> {
+fn ask(dir: &Path, source: &Dev, user: &str, promotion: Option<&str>) -> Result<()> {
     let mut bundle: Value =
         serde_json::from_slice(&fs::read(source.dir.join("shared/bundle.json"))?)?;
     let address = &bundle["settings"]["addresses"]["dev-0"];
     let origin = json!({
         "host": address["host"], "port": address["port"], "sslMode": "require",
-        "user": "pgkeel_replicator", "identity": bundle["certificates"]["replicator"],
+        "user": user, "password": "secret", "identity": bundle["certificates"]["replicator"],
     });
     bundle["settings"]["import"] = json!({"origin": origin, "promotion": promotion});
     fs::write(dir.join("draft"), bundle.to_string())?;
@@ -73,17 +89,46 @@ fn ask(dir: &Path, source: &Dev, promotion: Option<&str>) -> Result<()> {
     Ok(fs::rename(dir.join("draft"), dir.join("bundle.json"))?)
 }
 
+fn query_imported(dir: &Path, source: &Dev, database: &str, sql: &str) -> Result<String> {
+    let mut alone = unprivileged(&source.pg_bin.join("postgres"));
+    alone.args(["--single", "-D"]).arg(dir.join("restored")).arg(database);
+    output_given(&mut alone, &format!("{sql}\n"))
+}
+
+#[test]
+fn a_dump_takes_odd_databases_and_each_membership_once() -> Result<()> {
+    let source = Dev::up("--instances 1")?;
+    as_superuser(
+        &source,
+        r"CREATE ROLE mover SUPERUSER LOGIN PASSWORD 'secret';
+        CREATE ROLE readers; CREATE ROLE admin; CREATE ROLE reader;
+        GRANT readers TO admin WITH ADMIN OPTION;
+        GRANT readers TO reader GRANTED BY admin;
+        SET allow_in_place_tablespaces = on;
+        CREATE TABLESPACE apart LOCATION '';
+        CREATE DATABASE odd TEMPLATE template0 ENCODING SQL_ASCII LOCALE 'C' TABLESPACE apart IS_TEMPLATE true;
+        \c odd
+        CREATE TABLE latin AS SELECT convert_from('\xe9', 'SQL_ASCII') AS letter;",
+    )?;
+    let dir = job_dir(&source)?;
+    ask(dir.path(), &source, "mover", None)?;
+    let mut job = Job::start(dir.path(), json!({"dump": {"databases": []}}))?;
+    job.says(&["success: copied"])?;
+    eventually("its exit", || job.process.try_wait()?.context("it runs"))?;
+    let facts = "SELECT concat_ws(' ', 'letter', ascii(letter), 'grants', \
+        (SELECT count(*) FROM pg_auth_members WHERE member = 'reader'::regrole)) FROM latin";
+    mentions(&query_imported(dir.path(), &source, "odd", facts)?, &["letter 233 grants 1"])
+}
+
 #[test]
 fn a_copy_outlives_a_source_that_is_made_anew_and_can_be_promoted() -> Result<()> {
     const KEPT: &[&str] = &["another database system", "promote --force", "delete the cluster"];
-    let (source, dir) = (Dev::up("--instances 1")?, tempfile::tempdir()?);
+    let source = Dev::up("--instances 1")?;
+    let dir = job_dir(&source)?;
     let dir = dir.path();
-    fs::set_permissions(dir, Permissions::from_mode(0o777))?;
-    // Not `fs::copy`: a file that this process has open for writing can be inherited by another test's child.
-    output(Command::new("cp").arg(&source.program).arg(dir.join("pgkeel")))?;
     source.database()?.query("CREATE TABLE precious AS SELECT 'the only ' || 'row'")?;
-    ask(dir, &source, None)?;
-    let job = Job::start(dir)?;
+    ask_copy(dir, &source, None)?;
+    let job = Job::start(dir, json!({"follow": {}}))?;
     job.says(&["caught up"])?;
 
     drop((job, source));
@@ -91,15 +136,13 @@ fn a_copy_outlives_a_source_that_is_made_anew_and_can_be_promoted() -> Result<()
     // The first pod finds the copy. The second finds it promoted, and knows nothing of that.
     let source = Dev::up("--instances 1")?;
     for _ in 0..2 {
-        ask(dir, &source, None)?;
-        let mut job = Job::start(dir)?;
+        ask_copy(dir, &source, None)?;
+        let mut job = Job::start(dir, json!({"follow": {}}))?;
         job.says(KEPT)?;
-        ask(dir, &source, Some("Now"))?;
+        ask_copy(dir, &source, Some("Now"))?;
         job.says(&["success: promoted by force"])?;
         eventually("its exit", || job.process.try_wait()?.context("it runs"))?;
     }
 
-    let mut alone = unprivileged(&source.pg_bin.join("postgres"));
-    alone.args(["--single", "-D"]).arg(dir.join("restored")).arg("app");
-    mentions(&output_given(&mut alone, "TABLE precious\n")?, &["the only row"])
+    mentions(&query_imported(dir, &source, "app", "TABLE precious")?, &["the only row"])
 }

@@ -1,5 +1,6 @@
 //! A copy by `pg_dump` and `pg_restore`, into a new database system.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -19,10 +20,10 @@ use crate::session::Session;
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// A managed service's `postgres` is no superuser, and its dump would make ours none.
 const LOADER: &str = "pgkeel_loader";
-/// The managed services' own.
-const DATABASES: &str = "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate \
+/// Not one that is half dropped, nor the managed services' own.
+const DATABASES: &str = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 \
     AND has_database_privilege(oid, 'CONNECT') \
-    AND datname NOT IN ('rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
+    AND datname NOT IN ('template1', 'rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
 
 /// A dump grants each in the name of its grantor, and from Postgres 16 that fails unless the source's
 /// first superuser was named as ours is.
@@ -73,6 +74,7 @@ impl Importer<'_> {
         let mut dump = self.runner.command("pg_dumpall");
         dump.args([
             "--roles-only",
+            "--encoding=UTF8",
             "-w",
             "--dbname",
             &self.conninfo(Some(entry)),
@@ -93,8 +95,13 @@ impl Importer<'_> {
             format!("ALTER ROLE {SUPERUSER} SUPERUSER LOGIN; ALTER ROLE {SUPERUSER} RESET ALL");
         own(LOADER).await?.execute(&mend).await?;
         let session = own(SUPERUSER).await?;
-        for grant in self.ask(Some(entry), MEMBERSHIPS).await? {
-            session.execute(&grant).await.context("cannot copy the roles' memberships")?;
+        // A second grant, by another grantor, would outlive a `REVOKE` of the first.
+        let loaded = session.rows(MEMBERSHIPS).await?;
+        let loaded =
+            loaded.iter().map(|row| row.try_get(0)).collect::<Result<BTreeSet<&str>, _>>()?;
+        let wanted = self.ask(Some(entry), MEMBERSHIPS).await?;
+        for grant in wanted.iter().filter(|grant| !loaded.contains(grant.as_str())) {
+            session.execute(grant).await.context("cannot copy the roles' memberships")?;
         }
         session.execute(&format!("DROP ROLE {LOADER}")).await.map(|()| has_passwords)
     }
@@ -105,6 +112,8 @@ impl Importer<'_> {
             "--format=custom",
             "--compress=0",
             "--no-subscriptions",
+            // The same flag of pg_restore's does not reach `CREATE DATABASE`.
+            "--no-tablespaces",
             "-w",
             "--dbname",
             &self.conninfo(Some(name)),

@@ -54,7 +54,6 @@ impl Importer<'_> {
             ("sslmode", ssl_mode),
             database.map_or(("replication", "true"), |it| ("dbname", it)),
             ("application_name", "pgkeel_import"),
-            ("client_encoding", "UTF8"),
         ];
         let files =
             self.credentials().map(|(it, _)| (it, self.run_dir.join(it).display().to_string()));
@@ -67,6 +66,8 @@ impl Importer<'_> {
     async fn ask(&self, database: Option<&str>, command: &str) -> Result<Vec<String>> {
         let mut psql = self.runner.command("psql");
         psql.args(["-XAtwz0", "--dbname", &self.conninfo(database), "--command", command]);
+        // Not for every connection: a dump must keep the database's own encoding.
+        psql.env("PGCLIENTENCODING", "UTF8");
         let said = run(&mut psql, "").await?;
         // Warnings come after the last field's end.
         let fields = said.rsplit_once('\0').map(|(fields, _)| fields.split('\0'));
