@@ -14,6 +14,8 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SigningKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use x509_parser::oid_registry as oid;
+use x509_parser::signature_algorithm::SignatureAlgorithm;
+use x509_parser::x509::AlgorithmIdentifier;
 
 use crate::Identity;
 
@@ -71,17 +73,25 @@ pub fn end_point(identity: &Identity) -> Result<Vec<u8>> {
     let leaf = leaf(identity)?;
     let (_, parsed) =
         x509_parser::parse_x509_certificate(&leaf).context("a certificate is unreadable")?;
-    let signed_with = parsed.signature_algorithm.oid();
-    let hash = if [oid::OID_SIG_ECDSA_WITH_SHA384, oid::OID_PKCS1_SHA384WITHRSA]
-        .contains(signed_with)
-    {
-        &digest::SHA384
-    } else if [oid::OID_SIG_ECDSA_WITH_SHA512, oid::OID_PKCS1_SHA512WITHRSA].contains(signed_with) {
-        &digest::SHA512
-    } else {
-        &digest::SHA256
+    Ok(digest::digest(binding_hash(&parsed.signature_algorithm), &leaf).as_ref().to_vec())
+}
+
+fn binding_hash(signature: &AlgorithmIdentifier) -> &'static digest::Algorithm {
+    let named = match SignatureAlgorithm::try_from(signature) {
+        Ok(SignatureAlgorithm::RSASSA_PSS(parameters)) => {
+            parameters.hash_algorithm_oid().to_owned()
+        }
+        _ => signature.oid().to_owned(),
     };
-    Ok(digest::digest(hash, &leaf).as_ref().to_vec())
+    let sha384 =
+        [oid::OID_SIG_ECDSA_WITH_SHA384, oid::OID_PKCS1_SHA384WITHRSA, oid::OID_NIST_HASH_SHA384];
+    let sha512 =
+        [oid::OID_SIG_ECDSA_WITH_SHA512, oid::OID_PKCS1_SHA512WITHRSA, oid::OID_NIST_HASH_SHA512];
+    match (sha384.contains(&named), sha512.contains(&named)) {
+        (true, _) => &digest::SHA384,
+        (_, true) => &digest::SHA512,
+        _ => &digest::SHA256,
+    }
 }
 
 /// Judges a server's certificate as a client that trusts `authority` would.
@@ -120,4 +130,22 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
 fn key(identity: &Identity) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())
         .context("a key is not valid PEM")
+}
+
+#[cfg(test)]
+mod tests {
+    use x509_parser::prelude::FromDer;
+
+    use super::*;
+
+    #[test]
+    fn an_rsa_pss_signature_names_its_hash_in_its_parameters() {
+        let with_sha384 =
+            b"\x30\x42\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x0a\x30\x35\xa0\x0f\x30\x0d\x06\
+            \x09\x60\x86\x48\x01\x65\x03\x04\x02\x02\x05\x00\xa1\x1c\x30\x1a\x06\x09\x2a\x86\
+            \x48\x86\xf7\x0d\x01\x01\x08\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x02\
+            \x05\x00\xa2\x04\x02\x02\x00\xce";
+        let (_, signature) = AlgorithmIdentifier::from_der(with_sha384).unwrap();
+        assert_eq!(binding_hash(&signature), &digest::SHA384);
+    }
 }
