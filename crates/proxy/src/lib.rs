@@ -40,10 +40,13 @@ use login::Arrival;
 use message::Fatal;
 use options::{Front, Setup};
 use session::End;
+use wire::Wire;
 
 const MAX_CLIENTS: u64 = 10_000;
 /// Descriptors that clients may never use up.
 const RESERVE: u64 = 128;
+/// Clients over the limit that are refused only after TLS, since libpq shows no earlier error.
+const HEARD_OUT: usize = 16;
 /// For a client to read what it was sent last.
 const FAREWELL_LIMIT: Duration = Duration::from_secs(30);
 const LINGER_LIMIT: Duration = Duration::from_secs(1);
@@ -110,12 +113,7 @@ impl Proxy {
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) if self.clients.receiver_count() >= most => {
-                        self.turn_away(client, most)
-                    }
-                    Ok((client, _)) => {
-                        _ = tokio::spawn(attend(self.clone(), client, self.clients.subscribe()))
-                    }
+                    Ok((client, _)) => self.admit(client, most),
                     Err(cause) => {
                         tracing::warn!("cannot accept a client: {cause}");
                         sleep(Duration::from_millis(100)).await;
@@ -126,12 +124,21 @@ impl Proxy {
         tokio::join!(accept, self.follow_routes(), self.conductor.follow(self.routes.clone()));
     }
 
-    /// At once, as Postgres does when it cannot start a process.
-    fn turn_away(&self, client: TcpStream, most: usize) {
-        self.metrics.note_refused("too_many_clients");
-        let refusal =
-            Fatal::new("53300", format!("the proxy has {most} clients, which is its limit"));
-        client.into_std().and_then(|mut it| io::Write::write_all(&mut it, &refusal.encode())).ok();
+    fn admit(self: &Arc<Self>, client: TcpStream, most: usize) {
+        let present = self.clients.receiver_count();
+        let refusal = (present >= most).then(|| {
+            self.metrics.note_refused("too_many_clients");
+            Fatal::new("53300", format!("the proxy has {most} clients, which is its limit"))
+        });
+        match refusal {
+            // At once, as Postgres does when it cannot start a process.
+            Some(refusal) if present >= most + HEARD_OUT => {
+                _ = client
+                    .into_std()
+                    .map(|mut it| io::Write::write_all(&mut it, &refusal.encode()));
+            }
+            _ => _ = tokio::spawn(attend(self.clone(), client, refusal, self.clients.subscribe())),
+        }
     }
 
     async fn follow_routes(&self) {
@@ -164,11 +171,19 @@ impl Proxy {
     }
 }
 
-async fn attend(proxy: Arc<Proxy>, socket: TcpStream, _presence: watch::Receiver<()>) {
+async fn attend(
+    proxy: Arc<Proxy>,
+    socket: TcpStream,
+    refusal: Option<Fatal>,
+    _presence: watch::Receiver<()>,
+) {
     pgkeel_link::tune(&socket).ok();
     // Boxed, so that an open session does not keep the room that its login took.
     let opening = Box::pin(async { login::open(socket, proxy.setup().front.as_ref()).await });
     let Some((mut client, packet)) = opening.await else { return };
+    if let Some(refusal) = refusal {
+        return Box::pin(part(client, Some(refusal))).await;
+    }
     let end = match Box::pin(async { login::receive(&proxy, &mut client, &packet?).await }).await {
         Ok(Arrival::Session(login)) => session::run(&proxy, &mut client, &login).await,
         Ok(Arrival::Cancel { key, is_from_peer }) => {
@@ -189,8 +204,12 @@ async fn attend(proxy: Arc<Proxy>, socket: TcpStream, _presence: watch::Receiver
             Some(reason.fatal(&detail))
         }
     };
+    Box::pin(part(client, fatal)).await;
+}
+
+async fn part(mut client: Wire, fatal: Option<Fatal>) {
     let last = fatal.map(|it| it.encode()).unwrap_or_default();
     if let Ok(Ok(())) = timeout(FAREWELL_LIMIT, client.write(&last)).await {
-        Box::pin(timeout(LINGER_LIMIT, client.linger())).await.ok();
+        timeout(LINGER_LIMIT, client.linger()).await.ok();
     }
 }

@@ -203,12 +203,33 @@ fn not_scram() -> Failure {
 /// A server that is starting, stopping or behind its gate is worth another try.
 fn judge(error: Vec<u8>, is_by_certificate: bool) -> Failure {
     let text = error_text(&error);
+    // A closed gate has no entry for the client. One that rejects it is the user's own rule.
+    let may_be_the_gate = text.contains("pg_hba.conf") && !text.starts_with("pg_hba.conf rejects");
     match error_field(&error, b'C') {
         b"57P01" | b"57P02" | b"57P03" => Failure::NotNow(text),
-        b"28000" if text.contains("pg_hba.conf") && !text.contains("replication") => {
-            Failure::NotNow(text)
+        b"28000" if text.contains("replication connection") => {
+            Failure::Refused(Fatal::Relayed(error))
         }
-        b"28000" if is_by_certificate && !text.contains("replication") => Failure::Unknown(text),
+        b"28000" if may_be_the_gate => Failure::NotNow(text),
+        b"28000" if is_by_certificate => Failure::Unknown(text),
         _ => Failure::Refused(Fatal::Relayed(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closed_gate_is_waited_for_and_a_rule_that_rejects_is_not() {
+        let waits = |text: &str| {
+            let error = format!("C28000\0M{text}\0\0").into_bytes();
+            matches!(judge(error, false), Failure::NotNow(_))
+        };
+        assert!(waits(
+            r#"no pg_hba.conf entry for host "::1", user "a", database "replication_b""#
+        ));
+        assert!(!waits(r#"pg_hba.conf rejects connection for host "::1", user "a", database "b""#));
+        assert!(!waits(r#"no pg_hba.conf entry for replication connection from host "::1""#));
     }
 }

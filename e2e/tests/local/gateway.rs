@@ -94,9 +94,10 @@ fn it_admits_over_tls_just_the_declared_roles_that_postgres_would() -> Result<()
 
     Database::block_on(async {
         let open = gateway.database.connect().await?;
-        let crowd =
-            (0..OPEN_FILES / 4).map(|_| TcpStream::connect((Ipv4Addr::LOCALHOST, gateway.port)));
-        let _crowd = crowd.collect::<Result<Vec<_>, _>>()?;
+        let dial = |_| TcpStream::connect((Ipv4Addr::LOCALHOST, gateway.port));
+        let _full = (0..64).map(dial).collect::<Result<Vec<_>, _>>()?;
+        mentions(&complaint(gateway.database.connect().await), &["53300", "64 clients"])?;
+        let _flood = (0..64).map(dial).collect::<Result<Vec<_>, _>>()?;
         mentions(&complaint(Raw::dial(gateway.port)?.answer()), &["53300", "64 clients"])?;
         Ok(open.batch_execute("ALTER ROLE app PASSWORD 'changed'").await?)
     })?;

@@ -112,10 +112,11 @@ fn a_failover_carries_the_idle_sessions_that_are_known_to_be_clean() -> Result<(
         ("BEGIN; INSERT INTO t VALUES (2)", "COMMIT"),
         ("SELECT locks()", "SELECT"),
         ("SET app.x = 1; LISTEN a", "SELECT"),
+        ("SET synchronous_commit = off", "SELECT"),
     ];
     let said = after_a_crash(&Dev::up("--detect-after 1s")?, &sessions)?;
     assert_eq!(said[..2], ["7", "kept"]);
-    for (said, cause) in said[2..].iter().zip(["outcome", "state was lost", "LISTEN"]) {
+    for (said, cause) in said[2..].iter().zip(["outcome", "state was lost", "LISTEN", "may lack"]) {
         mentions(said, &["57P01", cause])?;
     }
     Ok(())

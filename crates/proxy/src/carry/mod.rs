@@ -13,6 +13,6 @@ mod survey;
 mod trail;
 
 pub use batch::{Exchange, Trouble};
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, waits_for_standbys};
 pub use survey::{Survey, Surveys};
 pub use trail::{LONGEST_SQL, Trail};

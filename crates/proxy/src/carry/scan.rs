@@ -258,7 +258,7 @@ enum Keyword {
 }
 
 fn keyword(word: &[u8]) -> Keyword {
-    let mut lower = [0; 32];
+    let mut lower = [0; 40];
     let Some(lower) = lower.get_mut(..word.len()) else { return Keyword::None };
     lower.copy_from_slice(word);
     lower.make_ascii_lowercase();
@@ -269,7 +269,10 @@ fn keyword(word: &[u8]) -> Keyword {
             Keyword::RunsSql
         }
         b"function" | b"procedure" => Keyword::Routine,
-        b"setseed" | b"dblink_connect" | b"dblink_connect_u" => Keyword::Hides(Reason::HiddenState),
+        b"setseed"
+        | b"dblink_connect"
+        | b"dblink_connect_u"
+        | b"pg_replication_origin_session_setup" => Keyword::Hides(Reason::HiddenState),
         b"temp"
         | b"temporary"
         | b"pg_temp"
@@ -349,6 +352,12 @@ mod tests {
             let (effects, _) = scan(sql, Place::Query);
             assert_eq!((effects.names, effects.hides), ([b"app.x".to_vec()].into(), None), "{sql}");
         }
+    }
+
+    #[test]
+    fn a_replication_origin_is_hidden_state() {
+        let (effects, _) = scan("SELECT pg_replication_origin_session_setup('a')", Place::Query);
+        assert_eq!(effects.hides, Some(Reason::HiddenState));
     }
 
     #[test]

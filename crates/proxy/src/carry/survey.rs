@@ -13,8 +13,8 @@ use crate::message::Fields;
 use crate::reason::Reason;
 
 const ASK: &[u8] = include_bytes!("survey.sql");
-/// `setseed`, `set_config`, and the session-level advisory locks.
-const CALLS: &[u8] = b":funcid (1599|2078|288[0-9]|289[0-2]) ";
+/// `setseed`, `set_config`, the session-level advisory locks, and setting up a replication origin.
+const CALLS: &[u8] = b":funcid (1599|2078|288[0-9]|289[0-2]|6006) ";
 
 #[derive(Debug, Default)]
 pub struct Survey {
