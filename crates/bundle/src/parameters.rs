@@ -36,6 +36,7 @@ pub const RESERVED: &[Reserved] = &[
             "hot_standby",
             "wal_receiver_*",
             "wal_retrieve_retry_interval",
+            "update_process_title",
         ],
         instead: "pgkeel manages replication, recovery and archiving, so remove it",
     },

@@ -44,6 +44,8 @@ const FIXED: &[(&str, &str)] = &[
     ("wal_log_hints", "on"),
     // Every start of a primary must pass the gate.
     ("restart_after_crash", "off"),
+    // Until Postgres accepts connections, only a title shows how far it has replayed.
+    ("update_process_title", "on"),
     ("wal_receiver_status_interval", "1s"),
     ("wal_receiver_timeout", "15s"),
     ("wal_retrieve_retry_interval", "250ms"),

@@ -28,8 +28,8 @@ pub(crate) fn conninfo(to: &Address, run: &Path, key: &str, application: &str) -
         ("sslcert", path("replicator.crt")),
         ("sslkey", path(key)),
         // A sender that is blocked on a frozen standby ignores its own timeout, keeps its slot,
-        // and holds up every checkpoint.
-        ("options", "-c tcp_user_timeout=20000".to_owned()),
+        // and holds up every checkpoint. pg_rewind's session is idle while it reads its own side.
+        ("options", "-c tcp_user_timeout=20000 -c idle_session_timeout=0".to_owned()),
     ];
     as_remote_conninfo(options)
 }

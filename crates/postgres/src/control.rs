@@ -35,6 +35,14 @@ impl Control {
     }
 }
 
+/// Where replay begins in data that was just copied or rewound.
+pub fn label_start(data: &Path) -> Result<Lsn> {
+    let label =
+        fs::read_to_string(data.join("backup_label")).context("cannot read backup_label")?;
+    let start = label.strip_prefix("START WAL LOCATION: ").and_then(|it| it.split(' ').next());
+    start.and_then(|it| it.parse().ok()).context("backup_label does not say where the WAL starts")
+}
+
 /// The major version that wrote a data directory, if it is one.
 pub fn major_version(data: &Path) -> Option<String> {
     Some(fs::read_to_string(data.join("PG_VERSION")).ok()?.trim().to_owned())

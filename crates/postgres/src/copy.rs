@@ -72,18 +72,34 @@ pub(crate) async fn run_alone(
     run(single.arg("-D").arg(data).arg(database), sql).await.map(drop)
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the primary has pages with wrong checksums, and its log names their files")]
+pub struct DamagedPages;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pages {
+    /// The clone fails with [`DamagedPages`] if any checksum is wrong.
+    Checked,
+    AsTheyAre,
+}
+
 /// Copies the primary into `into`, with all the WAL that it needs.
 pub async fn clone(
     runner: &Runner,
     run_dir: &Path,
     from: &Address,
     me: &str,
+    pages: Pages,
     into: &Path,
 ) -> Result<()> {
     let mut command = runner.command("pg_basebackup");
     command.args(["--checkpoint=fast", "--wal-method=stream", "--no-manifest", "--no-password"]);
+    command.args((pages == Pages::AsTheyAre).then_some("--no-verify-checksums"));
     command.args(["--slot", &slots::name(me), "--dbname", &source(run_dir, from), "-D"]);
-    run(command.arg(into), "").await.map(drop)
+    match run(command.arg(into), "").await {
+        Err(cause) if cause.to_string().contains("checksum error") => Err(DamagedPages.into()),
+        done => done.map(drop),
+    }
 }
 
 /// Replays the data's own WAL to its end, and then undoes what the primary lacks.

@@ -39,8 +39,17 @@ pub struct Session {
 /// What a server says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sample {
-    Standby { streaming: bool, replayed: Lsn, received: Lsn },
-    Primary { timeline: u32, flushed: Lsn, senders: Vec<Sender> },
+    /// `receiver` is the process that has logged in to the primary, which may yet refuse it WAL.
+    Standby {
+        receiver: Option<i32>,
+        replayed: Lsn,
+        received: Lsn,
+    },
+    Primary {
+        timeline: u32,
+        flushed: Lsn,
+        senders: Vec<Sender>,
+    },
 }
 
 /// A standby, as the primary sees it.
@@ -82,14 +91,14 @@ impl Session {
     pub async fn sample(&self) -> Result<Sample> {
         let own = self.row(
             "SELECT pg_is_in_recovery(), pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn(), \
-             EXISTS (SELECT FROM pg_stat_get_wal_receiver() WHERE status = 'streaming'), \
+             (SELECT pid FROM pg_stat_get_wal_receiver() WHERE status = 'streaming'), \
              CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END, \
              CASE WHEN NOT pg_is_in_recovery() THEN pg_walfile_name(pg_current_wal_lsn()) END",
         );
         let own = own.await?;
         if own.try_get(0)? {
             let (replayed, received) = (lsn(&own, 1)?, lsn(&own, 2)?);
-            return Ok(Sample::Standby { streaming: own.try_get(3)?, replayed, received });
+            return Ok(Sample::Standby { receiver: own.try_get(3)?, replayed, received });
         }
         let timeline =
             own.try_get::<_, &str>(5)?.get(..8).context("a WAL file's name is too short")?;

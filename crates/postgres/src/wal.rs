@@ -64,6 +64,17 @@ pub fn end(data: &Path, replayed: Option<Lsn>) -> Result<Position> {
     bail!(Damaged)
 }
 
+/// Whether a segment is missing on the way from `from` to the later WAL of `timeline`.
+pub fn has_gap(data: &Path, timeline: u32, from: Lsn) -> Result<bool> {
+    let (size, history) = (segment_size(data)?, history::read(data, timeline)?);
+    let is_there = |number: u64| {
+        let name = segment_name(timeline, &history, Lsn(number * size), size);
+        data.join("pg_wal").join(name).exists()
+    };
+    let numbers = from.0 / size..=Control::read(data)?.checkpoint.lsn.0 / size;
+    Ok(numbers.skip_while(|number| is_there(*number)).any(is_there))
+}
+
 /// The segment files that hold WAL between `from` and `to`, on any timeline.
 pub fn segments_between(data: &Path, from: Lsn, to: Lsn) -> Result<Vec<PathBuf>> {
     let size = segment_size(data)?;

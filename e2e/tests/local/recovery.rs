@@ -1,12 +1,13 @@
 //! Getting back: rewinds, new clones, and a record that is lost.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL, SIGSTOP};
 use pgkeel_e2e::{Dev, Status, eventually, mentions, output, require, signal};
 
+use crate::moves::as_superuser;
 use crate::survives;
 
 /// Has the primary write WAL that no standby gets, and then kills it.
@@ -67,6 +68,41 @@ fn a_rewind_that_fails_is_followed_by_a_clone() -> Result<()> {
         diverged
     })?;
     mentions(&dev.log("dev-0"), &["failed to rewind", "INFO clone"])
+}
+
+#[test]
+fn a_former_primary_that_returns_after_the_forks_wal_is_gone_is_cloned() -> Result<()> {
+    let dev = Dev::up("-c max_slot_wal_keep_size=16MB -c max_wal_size=32MB -c min_wal_size=32MB")?;
+    survives(&dev, |before, _| {
+        let agent = before.primary()?.agent;
+        signal(&[agent], SIGSTOP);
+        let outrun = diverge_and_kill(&dev, before).and_then(|()| {
+            let at_fork = as_superuser(&dev, "SELECT pg_walfile_name(pg_current_wal_lsn())")?;
+            let outrun = "DO 'BEGIN PERFORM pg_switch_wal(); END'; CHECKPOINT;".repeat(5)
+                + "SELECT min(name) FROM pg_ls_waldir() WHERE length(name) = 24";
+            eventually("the fork's WAL to go", || require(as_superuser(&dev, &outrun)? > at_fork))
+        });
+        signal(&[agent], SIGCONT);
+        outrun
+    })?;
+    mentions(&dev.log("dev-0"), &["no longer has all the WAL", "INFO clone"])
+}
+
+#[test]
+fn a_damaged_page_on_the_primary_is_reported_and_stops_no_clone() -> Result<()> {
+    let mut dev = Dev::up("")?;
+    let database = dev.database()?;
+    database.query("CREATE TABLE damaged WITH (autovacuum_enabled = off) AS SELECT 42")?;
+    let file = database.value("SELECT pg_relation_filepath('damaged')")?;
+    dev.stop(SIGINT)?;
+    let table = dev.volume("dev-0").join("pgdata").join(&file);
+    fs::OpenOptions::new().write(true).open(table)?.write_all_at(b"rot", 4096)?;
+    for standby in ["dev-1", "dev-2"] {
+        fs::remove_dir_all(dev.volume(standby).join("pgdata"))?;
+    }
+    dev.start("")?;
+    mentions(&dev.log("dev-1"), &["wrong checksums"])?;
+    mentions(&dev.log("dev-0"), &["checksum verification failed", &file])
 }
 
 #[test]

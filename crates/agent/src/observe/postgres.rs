@@ -21,6 +21,8 @@ const SHORTEST_SILENCE: Duration = Duration::from_millis(2500);
 #[derive(Default)]
 struct Sampler {
     session: Option<Session>,
+    /// A standby's WAL receiver, at the last sample.
+    receiver: Option<i32>,
     /// The parts of a primary's vitals that never change.
     fixed: Option<Vitals>,
     /// Each standby's last reply, and when it was first seen.
@@ -90,17 +92,19 @@ impl Sampler {
             }
         };
         match session.sample().await? {
-            Sample::Standby { streaming, replayed, received } => instance.update(|state| {
+            Sample::Standby { receiver, replayed, received } => instance.update(|state| {
+                // One that is refused its WAL also says that it streams, for a moment.
+                let has_lasted = std::mem::replace(&mut self.receiver, receiver) == receiver;
                 let (Postgres::Standby(standby), true) =
                     (&mut state.postgres, state.generation == generation)
                 else {
                     return;
                 };
                 (standby.consistent, standby.replayed) = (true, replayed);
-                standby.streaming = streaming && standby.upstream.is_some();
+                standby.streaming = receiver.is_some() && standby.upstream.is_some();
                 state.received = state.received.max(Some(received.max(replayed)));
                 state.has_answered = true;
-                if standby.streaming {
+                if standby.streaming && has_lasted {
                     state.has_streamed = true;
                     forgive(state);
                 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use pgkeel_election::{Data, Id, OldData, Postgres, Upstream};
 use pgkeel_postgres::config::Intent;
-use pgkeel_postgres::control::{Control, standby_minimums};
+use pgkeel_postgres::control::{Control, label_start, standby_minimums};
+use pgkeel_postgres::copy::{self, DamagedPages, Pages};
 use pgkeel_postgres::postmaster::{self, StartAs};
 use pgkeel_postgres::session::{NoFreeSlot, Sample, Session};
-use pgkeel_postgres::{copy, history, wal};
+use pgkeel_postgres::{history, wal};
 use tokio::time::{sleep, timeout};
 
 use super::from_backup;
@@ -51,7 +52,19 @@ pub async fn clone(instance: &Arc<Instance>, from: &Upstream, id: Id, old: OldDa
         }
     }
     let (address, into) = (instance.address_of(&from.name)?, instance.volume.incoming());
-    copy::clone(instance.runner()?, &instance.run, &address, &instance.name, &into).await?;
+    let runner = instance.runner()?;
+    let copy = |pages| copy::clone(runner, &instance.run, &address, &instance.name, pages, &into);
+    match copy(Pages::Checked).await {
+        // To refuse would leave a damaged primary with no standby as well.
+        Err(cause) if cause.is::<DamagedPages>() => {
+            tracing::error!(
+                "{cause}; cloning them as they are. Restore those tables from a backup"
+            );
+            instance.change_data(move |volume| volume.clear(old)).await?;
+            copy(Pages::AsTheyAre).await?;
+        }
+        copied => copied?,
+    }
     instance
         .change_data(move |volume| {
             let copied = Control::read(&volume.incoming())?.checkpoint.timeline;
@@ -101,6 +114,9 @@ pub async fn rewind(
         .change_data(move |volume| {
             let newest = history::later_than(&volume.data(), 1)?.pop();
             ensure!(newest == Some(timeline), "the primary left timeline {timeline} meanwhile");
+            // pg_rewind does not check this, and Postgres would wait for that WAL for ever.
+            let has_gap = wal::has_gap(&volume.data(), timeline, label_start(&volume.data())?)?;
+            ensure!(!has_gap, "the primary no longer has all the WAL since the fork");
             volume.mark(Data::Joining { id, source })
         })
         .await
