@@ -7,18 +7,22 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::TryFutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
 use pgkeel_election::{Address, Id, Name};
 use pgkeel_link::{ClientConfig, Greeting, client_config, greet_postgres, tcp};
 use tokio::io::AsyncWriteExt;
+use tokio::net::lookup_host;
 use tokio::time::{interval, timeout};
 
 use crate::instance::{Instance, State};
 
 const PROBES_PER_DETECTION: u32 = 6;
-/// An overloaded postmaster answers every probe late, and yet answers all the time.
-const DETECTIONS_PER_ANSWER: u32 = 4;
+/// An overloaded postmaster answers every probe late, and yet answers all the time. A probe that
+/// has been given up still costs it a process.
+const DETECTIONS_PER_ANSWER: u32 = 20;
 
 pub async fn watch(instance: Arc<Instance>) {
     let target = |state: &State| -> Option<(Id, Name, String)> {
@@ -45,7 +49,7 @@ async fn keep_probing(instance: &Instance, name: &str) -> anyhow::Result<std::co
     let (bundle, address) = (instance.bundle(), instance.address_of(name)?);
     let tls = client_config(&bundle.certificates.authority, None)?;
     let patience = bundle.settings.detect_after();
-    let (every, limit) = (patience / PROBES_PER_DETECTION, patience * DETECTIONS_PER_ANSWER);
+    let mut every = pace(patience, Duration::ZERO);
     let mut ticks = interval(every);
     let mut probes = FuturesUnordered::new();
     // Where it last answered. Using that spares DNS, and keeps its outages from deposing anyone.
@@ -54,14 +58,18 @@ async fn keep_probing(instance: &Instance, name: &str) -> anyhow::Result<std::co
         tokio::select! {
             _ = ticks.tick() => {
                 ticks.reset_after(instance.clock.until_beat(every));
-                let look_up = (!std::mem::take(&mut answered) || found_at.is_none()).then_some(None);
-                for at in found_at.map(Some).into_iter().chain(look_up) {
-                    probes.push(timeout(limit, probe(&address, at, tls.clone())));
+                let may_have_moved = !std::mem::take(&mut answered) || found_at.is_none();
+                let elsewhere = may_have_moved.then_some(Place::OtherThan(found_at));
+                for place in found_at.map(Place::At).into_iter().chain(elsewhere) {
+                    let sent_at = instance.clock.now();
+                    let probe = probe(&address, place, tls.clone()).map_ok(move |at| (at, sent_at));
+                    probes.push(timeout(patience * DETECTIONS_PER_ANSWER, probe));
                 }
             }
             Some(outcome) = probes.next() => {
-                if let Ok(Ok(at)) = outcome {
+                if let Ok(Ok((at, sent_at))) = outcome {
                     (found_at, answered) = (Some(at), true);
+                    every = pace(patience, instance.clock.since(sent_at));
                     instance.update(|state| state.primary_heard_at = instance.clock.now());
                 }
             }
@@ -69,14 +77,26 @@ async fn keep_probing(instance: &Instance, name: &str) -> anyhow::Result<std::co
     }
 }
 
-async fn probe(
-    address: &Address,
-    at: Option<SocketAddr>,
-    tls: Arc<ClientConfig>,
-) -> io::Result<SocketAddr> {
-    let stream = match at {
-        Some(at) => tcp(at).await?,
-        None => tcp((address.host.as_str(), address.port)).await?,
+/// The time between probes, when the last answer `took` that long. Sent faster than a starved
+/// postmaster can fork, they would fill its queue until none was answered in time.
+fn pace(patience: Duration, took: Duration) -> Duration {
+    let quickest = patience / PROBES_PER_DETECTION;
+    quickest * (took.div_duration_f32(quickest) as u32).clamp(1, PROBES_PER_DETECTION / 2)
+}
+
+enum Place {
+    At(SocketAddr),
+    /// Wherever else its name leads.
+    OtherThan(Option<SocketAddr>),
+}
+
+async fn probe(address: &Address, place: Place, tls: Arc<ClientConfig>) -> io::Result<SocketAddr> {
+    let stream = match place {
+        Place::At(at) => tcp(at).await?,
+        Place::OtherThan(known) => {
+            let named = lookup_host((address.host.as_str(), address.port)).await?;
+            tcp(&named.filter(|at| Some(*at) != known).collect::<Vec<_>>()[..]).await?
+        }
     };
     let peer = stream.peer_addr()?;
     match greet_postgres(stream, &address.host, tls).await {
@@ -84,7 +104,7 @@ async fn probe(
             stream.shutdown().await.ok();
             // Closing with unread data would reset the connection, which Postgres logs.
             tokio::spawn(async move {
-                let limit = std::time::Duration::from_secs(1);
+                let limit = Duration::from_secs(1);
                 timeout(limit, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok();
             });
         }
@@ -108,4 +128,15 @@ fn is_shared_fault(cause: &io::Error) -> bool {
                 )
         )
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn late_answers_slow_the_probes_but_leave_two_for_each_detection() {
+        let after = |took| pace(Duration::from_secs(3), Duration::from_millis(took)).as_millis();
+        assert_eq!([0, 900, 1_200, 1_600, 50_000].map(after), [500, 500, 1_000, 1_500, 1_500]);
+    }
 }
