@@ -51,10 +51,6 @@ impl Tenure {
         matches!(self.role, Role::Primary { .. })
     }
 
-    pub fn is_earlier_primary_than(&self, other: &Self) -> bool {
-        self.is_primary() && self.role != other.role
-    }
-
     /// A connection that survived would hide such a loss. `wal_end` is where a session's commits
     /// end, if that is known.
     pub fn may_lack_commits_of(&self, earlier: &Self, wal_end: Option<Lsn>) -> bool {

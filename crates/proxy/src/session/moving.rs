@@ -197,7 +197,7 @@ impl Session<'_> {
             }
             let mut exchange = Exchange::with(&mut server.wire);
             let restored = tokio::select! {
-                restored = timeout(RESTORE_LIMIT, self.restore(&departure, &server.tenure, &mut exchange)) => restored,
+                restored = timeout(RESTORE_LIMIT, self.restore(&departure, &mut exchange)) => restored,
                 () = server.tenure.ended(proxy) => continue,
             };
             match restored.unwrap_or(Err(Trouble::Refused("it took too long".into()))) {
@@ -218,7 +218,6 @@ impl Session<'_> {
     async fn restore(
         &self,
         departure: &Departure,
-        to: &Tenure,
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Trouble> {
         // The new server has the old one's functions, so it can tell what they may have done.
@@ -230,8 +229,8 @@ impl Session<'_> {
         }
         let snapshot = self.snapshot.as_ref().map_err(|it| Trouble::Uncarriable(*it))?;
         snapshot.restore(exchange, self.trail.unnamed().flatten()).await?;
-        let has_failed_over = !departure.is_planned && departure.from.is_earlier_primary_than(to);
-        if has_failed_over && !waits_for_standbys(exchange).await? {
+        let may_have_crashed = !departure.is_planned && departure.from.is_primary();
+        if may_have_crashed && !waits_for_standbys(exchange).await? {
             return Err(Trouble::Uncarriable(Reason::CommitsMayBeLost));
         }
         Ok(())
