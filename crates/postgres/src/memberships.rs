@@ -73,7 +73,10 @@ fn changes(role: &Role, inherits: bool, held: &[Grant], has_options: bool) -> Ve
         let group = escape_identifier(&grant.group);
         let by = since_16(format!(" GRANTED BY {}", escape_identifier(&grant.grantor)));
         if listed.is_some_and(|listed| !listed.contains(&grant.group)) {
-            statements.push(format!("REVOKE {group} FROM {name}{by}"));
+            statements.push(match has_options && grant.is_admin {
+                true => format!("GRANT {group} TO {name} WITH SET false, INHERIT false{by}"),
+                false => format!("REVOKE {group} FROM {name}{by}"),
+            });
         } else if has_options && role.attributes.inherit == Some(!grant.is_inherited) {
             statements.push(format!("GRANT {group} TO {name} WITH INHERIT {inherits}{by}"));
         }

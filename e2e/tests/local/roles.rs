@@ -36,5 +36,6 @@ fn memberships_follow_the_spec_whoever_granted_them() -> Result<()> {
     declare(&dev, &json!({"inherit": false}), "NOT pg_has_role('listed', 'usage')")?;
     database.query("SET ROLE listed")?;
     declare(&dev, &json!({"inherit": true}), is_in_one)?;
-    database.query("REVOKE unlisted FROM other").map(drop)
+    declare(&dev, &json!({"memberOf": []}), "NOT pg_has_role('listed', 'usage')")?;
+    database.query("REVOKE unlisted FROM other; GRANT listed TO other").map(drop)
 }

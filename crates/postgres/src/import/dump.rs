@@ -23,7 +23,7 @@ const LOADER: &str = "pgkeel_loader";
 /// Not one that is half dropped, nor the managed services' own.
 const DATABASES: &str = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 \
     AND has_database_privilege(oid, 'CONNECT') \
-    AND datname NOT IN ('template1', 'rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
+    AND datname NOT IN ('template0', 'template1', 'rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
 
 /// A dump grants each in the name of its grantor, and from Postgres 16 that fails unless the source's
 /// first superuser was named as ours is.
