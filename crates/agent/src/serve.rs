@@ -171,10 +171,8 @@ fn wal_end(state: &State) -> Option<Position> {
     let streamed = || {
         let (upstream, lsn) = state.intent.upstream.as_ref().zip(state.received)?;
         let claim = &state.known.as_ref()?.claim;
-        let forks = &claim.history.as_ref().filter(|_| claim.id == upstream.claim)?.0;
-        // Short of a fork, it is not yet on the timeline that it follows.
-        let before = forks.iter().find(|fork| lsn <= fork.lsn);
-        Some(Position { timeline: before.map_or(upstream.timeline, |fork| fork.timeline), lsn })
+        let history = claim.history.as_ref().filter(|_| claim.id == upstream.claim)?;
+        Some(history.locate(upstream.timeline, lsn))
     };
     state.wal_end.or_else(streamed)
 }

@@ -83,6 +83,12 @@ impl History {
             || self.0.iter().any(|fork| fork.timeline == end.timeline && end.lsn <= fork.lsn)
     }
 
+    /// Where WAL ends that has followed `timeline` as far as `lsn`. Short of a fork, it is on an ancestor.
+    pub fn locate(&self, timeline: u32, lsn: Lsn) -> Position {
+        let ahead = self.0.iter().find(|fork| lsn <= fork.lsn);
+        Position { timeline: ahead.map_or(timeline, |fork| fork.timeline), lsn }
+    }
+
     pub(crate) fn recent(&self) -> Self {
         Self(self.0[self.0.len().saturating_sub(Self::KEPT)..].to_vec())
     }
@@ -102,6 +108,13 @@ mod tests {
         assert_eq!(Lsn(0x1_0000_0028).to_string(), "1/28");
         assert!("1".parse::<Lsn>().is_err());
         assert!("100000000/0".parse::<Lsn>().is_err());
+    }
+
+    #[test]
+    fn a_follower_is_on_a_timeline_only_once_it_is_past_its_fork() {
+        let history = History(vec![at(1, 100), at(3, 200)]);
+        let timelines = [99, 100, 101, 200, 201].map(|lsn| history.locate(4, Lsn(lsn)).timeline);
+        assert_eq!(timelines, [1, 1, 3, 3, 4]);
     }
 
     #[test]
