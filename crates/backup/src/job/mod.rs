@@ -4,10 +4,11 @@
 mod backup;
 mod fetch;
 mod import;
+mod report;
 mod restore;
 mod volume;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -21,6 +22,7 @@ use tokio::time::{sleep, timeout};
 use crate::catalog::Target;
 use crate::{Failure, agents};
 pub use fetch::fetch_wal;
+pub use report::{Done, Report};
 pub use volume::{ASIDE_DIR, RESTORED_DIR, place_aside};
 
 /// It holds the [`Task`]. The command line stays a few plain words, which any entrypoint can pass on.
@@ -29,8 +31,6 @@ pub const TASK_VARIABLE: &str = "PGKEEL_TASK";
 pub const PROGRESS: &str = "pgkeel: copied ";
 /// And one that begins so, with what the Job is doing or waiting for.
 pub const STANDING: &str = "pgkeel: now ";
-/// The kubelet copies it into the pod's status.
-const REPORT_FILE: &str = "/dev/termination-log";
 const NETWORK_LIMIT: Duration = Duration::from_secs(120);
 const HOOK_LIMIT: Duration = Duration::from_secs(3600);
 const QUIT_LIMIT: Duration = Duration::from_secs(1);
@@ -83,24 +83,6 @@ pub struct Order {
     pub socket_dir: String,
 }
 
-/// How a Job says that it went.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub outcome: Result<Done, Failure>,
-    /// Why `after` failed. It changes no result.
-    pub after: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Done {
-    /// The label of the backup that was taken or read, or an import's host. None if the volume
-    /// held data, which was left alone.
-    pub backup: Option<String>,
-    pub message: String,
-}
-
 pub async fn run() -> Result<()> {
     let task = std::env::var(TASK_VARIABLE)
         .with_context(|| format!("the entrypoint must keep {TASK_VARIABLE}"))?;
@@ -118,7 +100,7 @@ pub async fn run() -> Result<()> {
         _ = terminate.recv() => Err(Failure::passing("its pod was told to stop")),
     };
     let mut report = Report { outcome, after: None };
-    write(&report);
+    report.write();
     let (word, message, label) = match &report.outcome {
         Ok(done) => ("success", &done.message, done.backup.as_deref()),
         Err(failure) => ("failure", &failure.message, None),
@@ -131,7 +113,7 @@ pub async fn run() -> Result<()> {
     ];
     report.after =
         hook(&task, "after", &task.after, &told).await.err().map(|cause| format!("{cause:#}"));
-    write(&report);
+    report.write();
 
     let quit = |(port, path): &(u16, String)| {
         let (port, path) = (*port, path.clone());
@@ -194,14 +176,6 @@ async fn hook(task: &Task, which: &str, words: &[String], told: &[(&str, &str)])
         .with_context(|| format!("`{which}` did not end within an hour"))??;
     ensure!(status.success(), "`{which}` failed ({status})");
     Ok(())
-}
-
-fn write(report: &Report) {
-    if let Err(cause) =
-        std::fs::write(Path::new(REPORT_FILE), serde_json::json!(report).to_string())
-    {
-        tracing::warn!("cannot write {REPORT_FILE}: {cause}");
-    }
 }
 
 fn tell_progress(percent: u8) {

@@ -1,0 +1,80 @@
+//! A Job's result, which reaches the operator in its pod's status.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::Failure;
+
+/// The kubelet copies it into the pod's status.
+const FILE: &str = "/dev/termination-log";
+/// The kubelet shares 12 KiB among a pod's containers, and cuts the rest. Half a report is none.
+const LONGEST: usize = 1024;
+
+/// How a Job says that it went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub outcome: Result<Done, Failure>,
+    /// Why `after` failed. It changes no result.
+    pub after: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Done {
+    /// The label of the backup that was taken or read, or an import's host. None if the volume
+    /// held data, which was left alone.
+    pub backup: Option<String>,
+    pub message: String,
+}
+
+impl Report {
+    pub(super) fn write(&self) {
+        if let Err(cause) = std::fs::write(FILE, self.json_that_fits()) {
+            tracing::warn!("cannot write {FILE}: {cause}");
+        }
+    }
+
+    fn json_that_fits(&self) -> String {
+        let ever_shorter = (0..=LONGEST).rev().step_by(64).map(|most| self.abridged(most));
+        ever_shorter
+            .map(|it| json!(it).to_string())
+            .find(|it| it.len() <= LONGEST)
+            .unwrap_or_default()
+    }
+
+    fn abridged(&self, most: usize) -> Self {
+        let mut report = self.clone();
+        let message = match &mut report.outcome {
+            Ok(Done { message, .. }) | Err(Failure { message, .. }) => message,
+        };
+        // The middle goes, since that is where a list of names stands. The log has it all.
+        for text in report.after.iter_mut().chain([message]).filter(|it| it.len() > most) {
+            let ends = [most / 2, text.len() - most / 2].map(|at| text.floor_char_boundary(at));
+            text.replace_range(ends[0]..ends[1], " … ");
+        }
+        report
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn as_read(message: &str, after: Option<String>) -> String {
+        let done = Done { backup: Some("h".repeat(253)), message: message.into() };
+        let json = Report { outcome: Ok(done), after }.json_that_fits();
+        assert!(json.len() <= LONGEST);
+        serde_json::from_str::<Report>(&json).unwrap().outcome.unwrap().message
+    }
+
+    #[test]
+    fn a_success_with_thousands_of_names_is_still_read_as_one() {
+        assert_eq!(as_read("copied", None), "copied");
+        let long = format!("copied {:?} from Postgres 14", vec!["données \"\n"; 5000]);
+        for after in [None, Some("\u{1}".repeat(5000))] {
+            let read = as_read(&long, after);
+            assert!(read.starts_with("copied [") && read.ends_with("] from Postgres 14"), "{read}");
+        }
+    }
+}
