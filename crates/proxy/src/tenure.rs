@@ -54,12 +54,19 @@ impl Tenure {
     /// A connection that survived would hide such a loss. `wal_end` is where a session's commits
     /// end, if that is known.
     pub fn may_lack_commits_of(&self, earlier: &Self, wal_end: Option<Lsn>) -> bool {
-        let has_them = self
-            .fork
-            .zip(wal_end)
-            .is_some_and(|(fork, end)| fork.timeline == earlier.timeline && fork.lsn >= end);
         (self.incarnation, self.forced_epoch) != (earlier.incarnation, earlier.forced_epoch)
-            || (self.lossy_timeline != earlier.lossy_timeline && !has_them)
+            || (self.lossy_timeline != earlier.lossy_timeline && !self.forks_past(earlier, wal_end))
+    }
+
+    /// The same for commits that waited for no standby. Any crash can lose those, even in a drain.
+    pub fn may_lack_unconfirmed_commits_of(&self, earlier: &Self, wal_end: Option<Lsn>) -> bool {
+        let was_restarted = wal_end.is_some() && self.timeline == earlier.timeline;
+        earlier.is_primary() && !was_restarted && !self.forks_past(earlier, wal_end)
+    }
+
+    fn forks_past(&self, earlier: &Self, wal_end: Option<Lsn>) -> bool {
+        let ends = self.fork.zip(wal_end);
+        ends.is_some_and(|(fork, end)| fork.timeline == earlier.timeline && fork.lsn >= end)
     }
 
     /// Returns when the primary has been deposed, or the standby is one no longer.
@@ -82,9 +89,8 @@ impl Tenure {
 mod tests {
     use super::*;
 
-    #[test]
-    fn under_async_a_session_goes_on_only_if_the_fork_is_past_its_commits() {
-        let on = |timeline, fork| Tenure {
+    fn on(timeline: u32, fork: Option<Position>) -> Tenure {
+        Tenure {
             incarnation: Id(1),
             role: Role::Primary { epoch: 1 },
             forced_epoch: 0,
@@ -92,12 +98,24 @@ mod tests {
             timeline,
             fork,
             address: Address { host: String::new(), port: 1, agent_port: 2 },
-        };
-        let (old, new) = (on(1, None), on(2, Some(Position { timeline: 1, lsn: Lsn(50) })));
-        let lacks =
-            [None, Some(Lsn(51)), Some(Lsn(50))].map(|end| new.may_lack_commits_of(&old, end));
-        assert_eq!(lacks, [true, true, false]);
+        }
+    }
+
+    const FORK: Option<Position> = Some(Position { timeline: 1, lsn: Lsn(50) });
+    const ENDS: [Option<Lsn>; 3] = [None, Some(Lsn(51)), Some(Lsn(50))];
+
+    #[test]
+    fn under_async_a_session_goes_on_only_if_the_fork_is_past_its_commits() {
+        let (old, new) = (on(1, None), on(2, FORK));
+        assert_eq!(ENDS.map(|end| new.may_lack_commits_of(&old, end)), [true, true, false]);
         assert!(!old.may_lack_commits_of(&old, None));
         assert!(Tenure { forced_epoch: 2, ..new }.may_lack_commits_of(&old, Some(Lsn(0))));
+    }
+
+    #[test]
+    fn a_crash_after_a_session_was_parked_can_lose_what_no_standby_confirmed() {
+        let (old, new) = (on(1, None), Tenure { lossy_timeline: 1, ..on(2, FORK) });
+        let lacks = |next: &Tenure| ENDS.map(|end| next.may_lack_unconfirmed_commits_of(&old, end));
+        assert_eq!((lacks(&new), lacks(&old)), ([true, true, false], [true, false, false]));
     }
 }

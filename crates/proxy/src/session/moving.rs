@@ -195,9 +195,12 @@ impl Session<'_> {
             if server.tenure.may_lack_commits_of(&departure.from, wal_end) {
                 return Err(Reason::CommitsMayBeLost.into());
             }
+            let may_have_crashed =
+                server.tenure.may_lack_unconfirmed_commits_of(&departure.from, wal_end);
             let mut exchange = Exchange::with(&mut server.wire);
+            let restoring = self.restore(&departure, may_have_crashed, &mut exchange);
             let restored = tokio::select! {
-                restored = timeout(RESTORE_LIMIT, self.restore(&departure, &mut exchange)) => restored,
+                restored = timeout(RESTORE_LIMIT, restoring) => restored,
                 () = server.tenure.ended(proxy) => continue,
             };
             match restored.unwrap_or(Err(Trouble::Refused("it took too long".into()))) {
@@ -218,6 +221,7 @@ impl Session<'_> {
     async fn restore(
         &self,
         departure: &Departure,
+        may_have_crashed: bool,
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Trouble> {
         // The new server has the old one's functions, so it can tell what they may have done.
@@ -229,7 +233,6 @@ impl Session<'_> {
         }
         let snapshot = self.snapshot.as_ref().map_err(|it| Trouble::Uncarriable(*it))?;
         snapshot.restore(exchange, self.trail.unnamed().flatten()).await?;
-        let may_have_crashed = !departure.is_planned && departure.from.is_primary();
         if may_have_crashed && !waits_for_standbys(exchange).await? {
             return Err(Trouble::Uncarriable(Reason::CommitsMayBeLost));
         }
