@@ -43,9 +43,10 @@ fn advance(facts: &Facts, spec: &Restore, status: &mut RestoreStatus, plan: &mut
     // The bundle has the credentials, and its revision gives no hold for guessing them.
     let given = facts.bundle.and_then(|it| Some(&it.settings.restore.as_ref()?.repository));
     let salt = facts.bundle.map(|it| &it.certificates.replicator);
-    let custom = cluster.spec.backups.as_ref().map(|it| &it.job);
-    let asked = digest(&json!([spec, cluster.spec.image]).to_string());
-    let rest = json!([cluster.uid(), spec, cluster.spec.image, custom, given, salt]);
+    let whole = &cluster.spec;
+    let custom = whole.backups.as_ref().map(|it| &it.job);
+    let asked = digest(&json!([spec, whole.image]).to_string());
+    let rest = json!([cluster.uid(), custom, given, salt, whole.parameters, whole.storage]);
     filling::start_over_if_changed(status, &asked, &digest(&rest.to_string()));
     match status.run.phase {
         Phase::Running => match run::follow(&mut status.run, facts) {

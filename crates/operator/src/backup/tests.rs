@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pgkeel_api::{BackupSpec, LocalCluster, Phase, PostgresBackup};
+use pgkeel_api::{BackupSpec, ClusterSpec, LocalCluster, Phase, PostgresBackup};
 use pgkeel_backup::job::{Done, Report};
 use pgkeel_election::{ArchiveNotes, Backup, Document};
 use serde_json::json;
@@ -172,4 +172,24 @@ fn an_import_has_the_resources_of_an_instance_and_starts_over_when_they_change()
         world.seen.cluster.status.get_or_insert_default().import = plan.import;
         world.jobs.all.clear();
     }
+}
+
+#[test]
+fn a_failed_restore_starts_over_with_a_larger_volume_or_other_parameters() {
+    let mut world = World::new(json!({}));
+    let spec = &mut world.seen.cluster.spec;
+    let restore = json!({"from": {"repository": {"s3": {"bucket": "b"}}}});
+    (spec.restore, spec.backups) = (serde_json::from_value(restore).unwrap(), None);
+    world.seen.objects.clear();
+    let mut jobs_after = |change: fn(&mut ClusterSpec)| {
+        change(&mut world.seen.cluster.spec);
+        let mut plan = world.at(0);
+        plan.restore.as_mut().unwrap().run.phase = Phase::Failed;
+        world.seen.cluster.status.get_or_insert_default().restore = plan.restore;
+        world.jobs.all.clear();
+        plan.new_jobs.len()
+    };
+    assert_eq!([jobs_after(|_| ()), jobs_after(|_| ())], [1, 0]);
+    assert_eq!(jobs_after(|spec| spec.storage.size = "1Ti".into()), 1);
+    assert_eq!(jobs_after(|spec| _ = spec.parameters.insert("work_mem".into(), "1MB".into())), 1);
 }
