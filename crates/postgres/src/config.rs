@@ -20,6 +20,9 @@ const STREAM_KEY: &str = "stream-";
 
 pub type Parameters = BTreeMap<String, String>;
 
+/// Before Postgres 18 it also bounds the replication origins, of which each subscription has one.
+pub(crate) const REPLICATION_SLOTS: &str = "32";
+
 /// What users may override.
 const DEFAULTS: &[(&str, &str)] = &[
     ("shared_buffers", "128MB"),
@@ -30,7 +33,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("lc_messages", "C"),
     ("default_text_search_config", "pg_catalog.english"),
     ("max_wal_senders", "32"),
-    ("max_replication_slots", "32"),
+    ("max_replication_slots", REPLICATION_SLOTS),
     ("wal_sender_timeout", "15s"),
     ("ssl_min_protocol_version", "TLSv1.2"),
 ];

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pgkeel_election::{Fork, History};
+use pgkeel_election::{Fork, History, Lsn};
 
 fn path(data: &Path, timeline: u32) -> PathBuf {
     data.join(format!("pg_wal/{timeline:08X}.history"))
@@ -26,7 +26,15 @@ pub fn parse(text: &str) -> History {
         let mut fields = line.split_whitespace();
         Some(Fork { timeline: fields.next()?.parse().ok()?, lsn: fields.next()?.parse().ok()? })
     };
-    History(text.lines().filter_map(fork).collect())
+    let mut forks: Vec<_> = text.lines().filter_map(fork).collect();
+    // After a restore that stopped short of a fork, Postgres still lists that fork, and then an
+    // earlier one. No ancestor goes past that.
+    let mut earliest = Lsn(u64::MAX);
+    for fork in forks.iter_mut().rev() {
+        earliest = earliest.min(fork.lsn);
+        fork.lsn = earliest;
+    }
+    History(forks)
 }
 
 /// The timelines after `timeline` that have a history file, oldest first.
@@ -72,9 +80,15 @@ pub fn fill_up_to(data: &Path, current: u32, next: u32) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_election::Lsn;
-
     use super::*;
+    use crate::wal::segment_name;
+
+    #[test]
+    fn a_restore_to_before_a_failover_owns_its_wal_from_there() {
+        let history = parse("1\t0/9000000\tfailover\n2\t0/3000028\tbefore LSN 0/3000028\n");
+        let timeline_at = |lsn| segment_name(3, &history, Lsn(lsn), 16 << 20)[..8].parse();
+        assert_eq!([0x200_0000, 0x300_0000, 0x500_0000].map(timeline_at), [Ok(1), Ok(3), Ok(3)]);
+    }
 
     #[test]
     fn missing_ancestors_are_restored_and_dead_numbers_get_placeholders() {

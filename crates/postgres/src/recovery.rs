@@ -64,6 +64,27 @@ impl Recovered {
         stop(&self.postmaster, data).await
     }
 
+    /// Returns their names. They would take changes from the slots that the source's still read.
+    pub async fn disable_subscriptions(&self) -> Result<Vec<String>> {
+        // `ALTER SUBSCRIPTION` would need a login to each one's database.
+        self.names("UPDATE pg_subscription SET subenabled = false WHERE subenabled RETURNING subname::text")
+            .await
+    }
+
+    /// A replay stops only at a commit, and `DROP DATABASE` removes the files before its own.
+    pub async fn half_dropped_databases(&self) -> Result<Vec<String>> {
+        self.names(
+            "SELECT datname::text FROM pg_database WHERE datconnlimit = -2 \
+             OR dattablespace = (SELECT oid FROM pg_tablespace WHERE spcname = 'pg_default') \
+             AND pg_stat_file(format('base/%s/PG_VERSION', oid), true) IS NULL",
+        )
+        .await
+    }
+
+    async fn names(&self, sql: &str) -> Result<Vec<String>> {
+        self.session.rows(sql).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
     /// Opens each database and reads its list of tables. Returns how many there are of each.
     pub async fn read_catalogs(&self, run_dir: &Path) -> Result<(usize, i64)> {
         let sql = "SELECT datname::text FROM pg_database WHERE datallowconn AND datconnlimit <> -2";

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use tokio::time::timeout;
 
-use crate::config::{CONFIG_FILE, Parameters, lines, make_private_dir, replace};
+use crate::config::{CONFIG_FILE, Parameters, REPLICATION_SLOTS, lines, make_private_dir, replace};
 use crate::control::{Control, standby_minimums};
 use crate::postmaster::Postmaster;
 use crate::process::Runner;
@@ -30,6 +30,7 @@ pub(crate) async fn configure(
         users.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone())).collect();
     // It would end the loading of a dump.
     all.remove("transaction_timeout");
+    all.entry("max_replication_slots".to_owned()).or_insert(REPLICATION_SLOTS.to_owned());
     for (name, minimum) in standby_minimums(runner, data).await? {
         let floor = if name == "max_prepared_transactions" { FEWEST_PREPARED } else { 0 };
         all.insert(name.to_owned(), minimum.max(floor).to_string());

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use pgkeel_e2e::apps::{IDLE, access, deployment, template, text, with};
 use pgkeel_e2e::lab::{Namespace, shop};
 use pgkeel_e2e::s3::S3;
-use pgkeel_e2e::{Database, eventually, mentions, output, refusal, require};
+use pgkeel_e2e::{Database, eventually, mentions, output, pgkeel, refusal, require};
 use serde_json::{Value, json};
 
 use crate::await_failover;
@@ -66,14 +66,29 @@ fn exactly_the_rows_before_a_moment_come_back_with_the_cluster_or_without_it() -
     assert_eq!(ends(&ns, "more", "Completed", &[])?["backup"]["type"], "Incremental");
     output(&mut ns.pgkeel("backup --repository near")?)?;
     note(&database, "third")?;
+    let as_superuser = |pod: &str, words: &str| ns.exec(pod, &format!("psql -XqAt app {words}"));
+    as_superuser(
+        before.text("primary"),
+        r#"-c "CREATE SUBSCRIPTION feed CONNECTION 'host=/absent' PUBLICATION p WITH (connect = false)" \
+           -c "ALTER SUBSCRIPTION feed ENABLE" -c "CREATE DATABASE doomed""#,
+    )?;
     let lsn = database.value("SELECT pg_current_wal_lsn()")?;
+    // So that the failover is some segments past that.
+    as_superuser(
+        before.text("primary"),
+        &"-c 'SELECT txid_current(), pg_switch_wal()' ".repeat(8),
+    )?;
 
     ns.exec(
         before.text("primary"),
         "kill -KILL $(head -1 /var/lib/pgkeel/data/pgdata/postmaster.pid)",
     )?;
-    await_failover(&ns, &before)?;
-    let moment = note(&database, "fourth")?;
+    let after = await_failover(&ns, &before)?;
+    note(&database, "fourth")?;
+    let moment =
+        as_superuser(after.text("primary"), "-c 'SELECT now()' -c 'DROP DATABASE doomed'")?
+            .trim()
+            .to_owned();
     database.query("DROP TABLE notes")?;
     mentions(
         &refusal(ns.pgkeel("restore --as new")?.args(["--time", "2026-01-02 03:04"]), 2)?,
@@ -84,11 +99,15 @@ fn exactly_the_rows_before_a_moment_come_back_with_the_cluster_or_without_it() -
     ns.apply(&restored(
         "by-lsn",
         json!({"from": {"cluster": "shop", "repositoryName": "near"}, "lsn": lsn}),
-        json!({}),
+        json!({"backups": {"repositories": [s3.repository("own", json!({}))]}}),
     ))?;
-    output(ns.pgkeel("restore --as new")?.args(["--time", &moment]))?;
+    let said = output(ns.pgkeel("restore --as new")?.args(["--time", &moment]))?;
+    mentions(&said, &[r#"["doomed"] were being dropped"#, r#"["feed"] are disabled"#])?;
     assert_eq!(rows_of(&ns, "new")?, "first second third fourth");
     assert_eq!(rows_of(&ns, "by-lsn")?, "first second third");
+    assert_eq!(as_superuser("new-0", "-c 'SELECT subenabled FROM pg_subscription'")?.trim(), "f");
+    // A backup completes only if the WAL is archived under its right names.
+    output(&mut pgkeel(&format!("backup by-lsn -n {}", ns.name))?)?;
     mentions(&refusal(&mut ns.pgkeel("restore --as new")?, 1)?, &["no restore overwrites"])?;
     ns.await_condition("BackupsHealthy", "True", &[])?;
     ns.run(&format!("delete namespace {}", ns.name))?;

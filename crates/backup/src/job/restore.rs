@@ -52,6 +52,15 @@ pub async fn restore(task: &Task, bundle: &Bundle, target: &Target) -> Result<Do
         }
     }
     let (backup, recovered) = restorer.restore(&catalog, target).await?;
+    if let dropped @ [_, ..] = &recovered.half_dropped_databases().await?[..] {
+        caveat += &format!(
+            ". The databases {dropped:?} were being dropped there; to have them, restore to before \
+             the last commit that came before the drop"
+        );
+    }
+    if let disabled @ [_, ..] = &recovered.disable_subscriptions().await?[..] {
+        caveat += &format!(". The subscriptions {disabled:?} are disabled");
+    }
     recovered.stop(&restorer.data).await?;
     restorer.check_end(&catalog, target)?;
 

@@ -66,7 +66,9 @@ pub fn judge(facts: &Facts) -> Result<String, String> {
                 replayed.end.lsn
             ));
         }
-        Some(_) => "waiting for the source to stop taking writes; stop its applications".into(),
+        Some(_) => "waiting for the source to stop taking writes; stop its applications and \
+            subscriptions, and end what is in pg_prepared_xacts"
+            .into(),
     })
 }
 
