@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::observe::{Exit, Job};
 use super::{Facts, Jobs, Plan, plan};
-use crate::cluster::Seen;
 use crate::cluster::tests::{healthy, operator, plan_for};
+use crate::cluster::{Kind, Seen};
 
 /// A Thursday.
 const START: Timestamp = Timestamp::UNIX_EPOCH;
@@ -44,6 +44,11 @@ impl World {
         let mut record = self.seen.record().unwrap().clone();
         change(&mut record);
         self.seen.stored.as_mut().unwrap().document = Document::from(record);
+    }
+
+    /// The Secrets stay, since new credentials would start a restore or an import over.
+    fn forget_instances(&mut self) {
+        self.seen.objects.retain(|(kind, _), _| *kind == Kind::Secret);
     }
 
     fn ask(&mut self, name: &str) {
@@ -159,7 +164,7 @@ fn an_import_has_the_resources_of_an_instance_and_starts_over_when_they_change()
     let spec = &mut world.seen.cluster.spec;
     let import = json!({"method": "Dump", "from": {"host": "old", "user": "postgres"}});
     (spec.import, spec.backups) = (serde_json::from_value(import).unwrap(), None);
-    world.seen.objects.clear();
+    world.forget_instances();
     for memory in ["1Gi", "2Gi"] {
         let resources = json!({"limits": {"memory": memory}});
         world.seen.cluster.spec.resources = serde_json::from_value(resources).unwrap();
@@ -171,6 +176,7 @@ fn an_import_has_the_resources_of_an_instance_and_starts_over_when_they_change()
         plan.import.as_mut().unwrap().run.phase = Phase::Failed;
         world.seen.cluster.status.get_or_insert_default().import = plan.import;
         world.jobs.all.clear();
+        assert!(world.at(0).new_jobs.is_empty());
     }
 }
 
@@ -180,7 +186,7 @@ fn a_failed_restore_starts_over_with_a_larger_volume_or_other_parameters() {
     let spec = &mut world.seen.cluster.spec;
     let restore = json!({"from": {"repository": {"s3": {"bucket": "b"}}}});
     (spec.restore, spec.backups) = (serde_json::from_value(restore).unwrap(), None);
-    world.seen.objects.clear();
+    world.forget_instances();
     let mut jobs_after = |change: fn(&mut ClusterSpec)| {
         change(&mut world.seen.cluster.spec);
         let mut plan = world.at(0);
