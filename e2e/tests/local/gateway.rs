@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::Result;
 use nix::sys::signal::Signal::SIGTERM;
 use pgkeel_e2e::{
-    Database, Dev, Raw, complaint, eventually, explain, mentions, output, require, signal,
+    Database, Dev, complaint, eventually, explain, mentions, output, require, signal,
 };
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 
@@ -70,6 +70,12 @@ impl Drop for Gateway {
     }
 }
 
+fn unread(client: &TcpStream) -> String {
+    let mut bytes = [0; 256];
+    let count = client.set_nonblocking(true).and_then(|()| client.peek(&mut bytes));
+    String::from_utf8_lossy(&bytes[..count.unwrap_or(0)]).into_owned()
+}
+
 #[test]
 fn it_admits_over_tls_just_the_declared_roles_that_postgres_would() -> Result<()> {
     let dev = Dev::up("--instances 1")?;
@@ -97,8 +103,11 @@ fn it_admits_over_tls_just_the_declared_roles_that_postgres_would() -> Result<()
         let dial = |_| TcpStream::connect((Ipv4Addr::LOCALHOST, gateway.port));
         let _full = (0..64).map(dial).collect::<Result<Vec<_>, _>>()?;
         mentions(&complaint(gateway.database.connect().await), &["53300", "64 clients"])?;
-        let _flood = (0..64).map(dial).collect::<Result<Vec<_>, _>>()?;
-        mentions(&complaint(Raw::dial(gateway.port)?.answer()), &["53300", "64 clients"])?;
+        // Any one of them may take the place of a client that has just left, and be heard out.
+        let flood = (0..64).map(dial).collect::<Result<Vec<_>, _>>()?;
+        eventually("a refusal of a client that has not spoken", || {
+            mentions(&flood.iter().map(unread).collect::<String>(), &["53300", "64 clients"])
+        })?;
         Ok(open.batch_execute("ALTER ROLE app PASSWORD 'changed'").await?)
     })?;
     eventually("room again", || {
