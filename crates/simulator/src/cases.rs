@@ -5,8 +5,9 @@ use std::time::Duration;
 use pgkeel_election::{Document, Durability, Id, Record, Step, Wanted, request_restart};
 
 use crate::faults::Scenario;
+use crate::instance::Instance;
 use crate::server::Server;
-use crate::world::World;
+use crate::world::{TICK, World};
 use crate::{Violation, heal};
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -105,5 +106,26 @@ fn a_primary_restarts_without_a_record_that_was_rebuilt_from_before_its_witnesse
         world.instances.iter_mut().for_each(|it| it.until.store_cut = Duration::MAX);
         world.instances[0].kill();
         world.expect_a_write("after a crash without the record")
+    });
+}
+
+#[test]
+fn standbys_that_blink_while_the_primarys_agent_is_away_do_not_lower_w() {
+    survives(|world| {
+        let durability = Durability::Preferred;
+        world.ask_for(Wanted { durability, ..Wanted::clone(&world.wanted) });
+        heal(world, &three())?;
+        let version = |world: &World| world.store.current().record().unwrap().quorum_version;
+        let before = version(world);
+
+        world.cut_until[0].fill(world.now + TICK * 4);
+        world.instances[0].until.agent_paused = world.now + TICK * 2;
+        world.instances[0].agent.as_mut().unwrap().clock += LIMIT;
+        let_pass(world, 5)?;
+        assert_eq!(version(world), before);
+
+        world.instances[1..].iter_mut().for_each(Instance::kill);
+        world.instances[1..].iter_mut().for_each(|it| it.until.down = Duration::MAX);
+        world.expect_a_write("with the standbys gone for good")
     });
 }

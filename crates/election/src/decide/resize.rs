@@ -16,15 +16,15 @@ use crate::{Activity, Change, Durability, Lsn, Name, Names, Quorum, Unknown, Vit
 /// What the primary remembers of standbys that are not connected just now.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Peers {
-    first_look_at: Option<Duration>,
-    streamed_at: BTreeMap<Name, Duration>,
+    /// From the first look that missed it, since the agent may not have looked for a while before.
+    missing_since: BTreeMap<Name, Duration>,
     flushed: BTreeMap<Name, Lsn>,
 }
 
 /// `replicated`: the record's rule is in effect, and the WAL from before it is safe under it.
 pub(super) fn decide(turn: &mut Turn, peers: &mut Peers, vitals: &Vitals, replicated: bool) {
     let record = turn.record;
-    peers.note(turn.seen.now, vitals);
+    peers.note(turn.seen.now, record.voters(), vitals);
     let mut streaming = record.who(|report| report.activity == Activity::Following);
     streaming.retain(|name| vitals.links.get(name).is_some_and(|link| link.streaming));
     let target = target(turn, peers, &streaming);
@@ -89,12 +89,14 @@ fn behind(turn: &Turn, peers: &Peers, vitals: &Vitals) -> Names {
 }
 
 impl Peers {
-    fn note(&mut self, now: Duration, vitals: &Vitals) {
-        self.first_look_at.get_or_insert(now);
+    fn note(&mut self, now: Duration, voters: Names, vitals: &Vitals) {
+        for name in voters {
+            self.missing_since.entry(name).or_insert(now);
+        }
         for (name, link) in &vitals.links {
             self.flushed.insert(name.clone(), link.flushed);
             if link.streaming {
-                self.streamed_at.insert(name.clone(), now);
+                self.missing_since.remove(name);
             }
         }
     }
@@ -106,8 +108,8 @@ impl Peers {
             let joining = report.warm || !record.served;
             joining && !matches!(report.activity, Activity::Stopped | Activity::Rewinding)
         });
-        let since = self.streamed_at.get(name).copied().or(self.first_look_at);
-        let recent = since.is_some_and(|at| seen.now.saturating_sub(at) < seen.wanted.detect_after);
+        let since = self.missing_since.get(name);
+        let recent = since.is_none_or(|at| seen.now.saturating_sub(*at) < seen.wanted.detect_after);
         name != seen.me && on_its_way && recent
     }
 }
