@@ -69,8 +69,8 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> Result<Totals,
         world.tick()?;
     }
     if heal(&mut world, &scenario)? {
-        // What the last faults set in motion, such as a fall of W, may have shown only since.
-        world.run_until(HEALING_LIMIT, World::is_at_full_strength)?;
+        // The last faults may have lowered W only since. Commits in flight are left for the trial.
+        world.run_until(HEALING_LIMIT, World::has_the_wanted_quorum)?;
         faults::try_healed_cluster(&mut world)?;
         heal(&mut world, &scenario)?;
     }

@@ -148,6 +148,12 @@ impl World {
             && health(stored, members, members, members, "").ready
     }
 
+    pub fn has_the_wanted_quorum(&self) -> bool {
+        let wanted = Quorum::of(self.wanted.members.clone(), self.wanted.durability);
+        let record = self.store.current().record();
+        record.is_some_and(|it| it.change.is_none() && it.quorum == wanted)
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &Instance> {
         self.instances.iter().filter(|it| self.wanted.members.contains(&it.name))
     }
