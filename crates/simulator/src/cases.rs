@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use pgkeel_election::{Document, Durability, Id, Record, Step, Wanted, request_restart};
+use pgkeel_election::{
+    Document, Durability, Id, Record, Step, Wanted, request_restart, request_switchover,
+};
 
 use crate::faults::Scenario;
 use crate::instance::Instance;
@@ -31,6 +33,35 @@ fn three() -> Scenario {
 
 fn let_pass(world: &mut World, seconds: u64) -> Result<(), Violation> {
     world.run_until(Duration::from_secs(seconds), |_| false).map(drop)
+}
+
+fn prefer(world: &mut World) -> Result<(), Violation> {
+    world.ask_for(Wanted { durability: Durability::Preferred, ..Wanted::clone(&world.wanted) });
+    heal(world, &three()).map(drop)
+}
+
+/// Deletes the record as soon as its claimant has written what `is_written` looks for. The claimant
+/// answers the roll call, only then reads that write from a stale cache, and is cut off.
+fn read_a_lost_write_late(
+    world: &mut World,
+    is_written: impl Fn(&Record) -> bool,
+) -> Result<(), Violation> {
+    assert!(world.run_until(LIMIT, |it| it.store.current().record().is_some_and(&is_written))?);
+    let lost = world.store.read(0);
+    let claimant = lost.document.record().unwrap().claim.primary.clone();
+    world.store.replace(Document::default());
+    world.instances.iter_mut().for_each(|it| it.until.store_cut = world.now);
+    let has_answered = |world: &World| match world.store.current() {
+        Document::RollCall(call) => call.answers.contains_key(&claimant),
+        Document::Record(_) => true,
+    };
+    assert!(world.run_until(LIMIT, has_answered)?);
+
+    let n = world.instances.iter().position(|it| it.name == claimant).unwrap();
+    world.instances[n].agent.as_mut().unwrap().read = Some(lost);
+    world.instances[n].until.store_cut = Duration::MAX;
+    world.cut_until[n].fill(Duration::MAX);
+    let_pass(world, 20)
 }
 
 #[test]
@@ -112,9 +143,7 @@ fn a_primary_restarts_without_a_record_that_was_rebuilt_from_before_its_witnesse
 #[test]
 fn standbys_that_blink_while_the_primarys_agent_is_away_do_not_lower_w() {
     survives(|world| {
-        let durability = Durability::Preferred;
-        world.ask_for(Wanted { durability, ..Wanted::clone(&world.wanted) });
-        heal(world, &three())?;
+        prefer(world)?;
         let version = |world: &World| world.store.current().record().unwrap().quorum_version;
         let before = version(world);
 
@@ -127,5 +156,24 @@ fn standbys_that_blink_while_the_primarys_agent_is_away_do_not_lower_w() {
         world.instances[1..].iter_mut().for_each(Instance::kill);
         world.instances[1..].iter_mut().for_each(|it| it.until.down = Duration::MAX);
         world.expect_a_write("with the standbys gone for good")
+    });
+}
+
+#[test]
+fn a_claim_that_its_maker_left_out_of_a_roll_call_is_not_promoted() {
+    survives(|world| {
+        let asked = request_switchover(world.store.current(), Some("db-1")).unwrap();
+        world.store.replace(asked.into());
+        read_a_lost_write_late(world, |record| record.claim.primary == "db-1")
+    });
+}
+
+#[test]
+fn a_lower_w_that_the_primary_left_out_of_a_roll_call_loses_no_commit() {
+    survives(|world| {
+        prefer(world)?;
+        world.cut_until[0].fill(Duration::MAX);
+        world.instances[1..].iter_mut().for_each(|it| it.until.store_cut = Duration::MAX);
+        read_a_lost_write_late(world, |record| record.rule().acks == 0)
     });
 }

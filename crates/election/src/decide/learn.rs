@@ -22,7 +22,10 @@ impl Elector {
         }
         let stored = match seen.stored {
             None => return Learned::Nothing { write: None },
-            Some(Document::RollCall(call)) => return self.answer(seen, call),
+            Some(Document::RollCall(call)) => {
+                self.give_up_unseen_claim();
+                return self.answer(seen, call);
+            }
             Some(Document::Record(stored)) => stored,
         };
         let has_data = seen.data.id().is_some() || seen.busy.is_some();
@@ -49,6 +52,14 @@ impl Elector {
         }
         if self.known.as_ref() != Some(stored) {
             self.known = Some(stored.clone());
+        }
+    }
+
+    /// A claim may have landed just before the record was lost, and a stale read may yet show it.
+    /// The answer leaves it out, so its epoch and timeline will go to somebody else.
+    fn give_up_unseen_claim(&mut self) {
+        if self.known.as_ref().is_some_and(|known| known.current_claim().is_none()) {
+            self.epoch.fresh_id = None;
         }
     }
 

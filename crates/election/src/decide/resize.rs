@@ -6,6 +6,9 @@
 //! 2. Approve, once enough voters have the proposal on disk.
 //! 3. Postgres takes the new rule (in `lead.rs`).
 //! 4. Finish, once all earlier WAL is as safe as the new rule makes a commit.
+//!
+//! The primary saves each move before it makes the next. So if the record is lost, the one that is
+//! rebuilt holds at least the proposal of any rule that Postgres may take.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,25 +32,31 @@ pub(super) fn decide(turn: &mut Turn, peers: &mut Peers, vitals: &Vitals, replic
     streaming.retain(|name| vitals.links.get(name).is_some_and(|link| link.streaming));
     let target = target(turn, peers, &streaming);
     let behind = behind(turn, peers, vitals);
+    if turn.durable {
+        move_towards(turn, target, &streaming, replicated);
+    }
+    if (&streaming, &behind) != (&record.streaming, &record.behind) {
+        (turn.next.streaming, turn.next.behind) = (streaming, behind);
+    }
+}
 
+fn move_towards(turn: &mut Turn, target: Quorum, streaming: &Names, replicated: bool) {
+    let record = turn.record;
     let heading = record.change.as_ref().map_or(&record.quorum, |change| &change.to);
     let reachable = streaming.intersection(&target.voters).count() >= target.acks;
     let weaker = target.acks <= heading.acks && target.voters.is_superset(&heading.voters);
     if !target.is_like(heading) && (reachable || weaker || target.acks < heading.acks) {
-        // Only `Required` can wait for confirmations: `Preferred` lowers W when nobody is left.
-        let approved = turn.seen.wanted.durability != Durability::Required;
-        let change = Change { to: target, approved, unknown: Unknown::new() };
+        let change = Change { to: target, approved: false, unknown: Unknown::new() };
         turn.next.set_quorum(record.covering_quorum(), Some(change));
     } else if let Some(change) = &record.change {
+        // Only `Required` can wait for confirmations: `Preferred` lowers W when nobody is left.
+        let can_wait = turn.seen.wanted.durability == Durability::Required;
         if change.approved && replicated {
             turn.next.set_quorum(change.to.clone(), None);
-        } else if !change.approved && is_confirmed(turn) {
+        } else if !change.approved && (!can_wait || is_confirmed(turn)) {
             let approved = Change { approved: true, ..change.clone() };
             turn.next.set_quorum(record.quorum.clone(), Some(approved));
         }
-    }
-    if (&streaming, &behind) != (&record.streaming, &record.behind) {
-        (turn.next.streaming, turn.next.behind) = (streaming, behind);
     }
 }
 
