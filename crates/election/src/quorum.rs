@@ -68,8 +68,10 @@ impl Quorum {
 
     /// What `primary` must ask of its standbys.
     pub fn rule_for(&self, primary: &str) -> SyncRule {
-        let others = self.voters.iter().filter(|voter| *voter != primary && self.acks > 0);
-        SyncRule { acks: self.acks, standbys: others.cloned().collect() }
+        // Amid a change the primary may be a voter of the other quorum only. Then its copy is no help.
+        let acks = self.acks + usize::from(!self.lossy && !self.voters.contains(primary));
+        let others = self.voters.iter().filter(|voter| *voter != primary && acks > 0);
+        SyncRule { acks, standbys: others.cloned().collect() }
     }
 }
 
@@ -105,6 +107,12 @@ mod tests {
             sizes.map(|quorum| (quorum.acks, quorum.electors())).collect::<Vec<_>>(),
             [(0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3), (3, 4), (4, 4), (4, 5)],
         );
+    }
+
+    #[test]
+    fn a_primary_that_is_no_voter_waits_for_one_more() {
+        let quorum = Quorum::of(voters(3), Durability::Required);
+        assert_eq!(quorum.rule_for("db-3"), SyncRule { acks: 2, standbys: voters(3) });
     }
 
     #[test]

@@ -245,8 +245,7 @@ impl Record {
         while self.claims.len() > CLAIMS_KEPT {
             self.claims.pop_first();
         }
-        self.set_quorum(self.covering_quorum(), None);
-        if self.quorum.lossy {
+        if self.covering_quorum().lossy {
             self.lossy_timeline = self.last_timeline;
         }
     }

@@ -7,7 +7,7 @@ use pgkeel_election::{
 };
 
 use crate::faults::Scenario;
-use crate::instance::Instance;
+use crate::instance::{Instance, name_of};
 use crate::server::Server;
 use crate::world::{TICK, World};
 use crate::{Violation, heal};
@@ -61,6 +61,33 @@ fn read_a_lost_write_late(
     world.instances[n].agent.as_mut().unwrap().read = Some(lost);
     world.instances[n].until.store_cut = Duration::MAX;
     world.cut_until[n].fill(Duration::MAX);
+    let_pass(world, 20)
+}
+
+fn scale_to(world: &mut World, instances: usize) {
+    let members = (0..instances).map(name_of).collect();
+    world.ask_for(Wanted { members, ..Wanted::clone(&world.wanted) });
+    world.instances.iter_mut().for_each(|it| it.wanted = world.wanted.clone());
+}
+
+/// As five voters are proposed, `db-0` and `db-4` lose sight of the rest, and go on from `event`.
+/// Then the rest get the record, rolled back to the proposal.
+fn roll_back_to_a_proposal(world: &mut World, event: fn(&mut World)) -> Result<(), Violation> {
+    world.instances[0].until.agent_paused = Duration::MAX;
+    scale_to(world, 5);
+    let_pass(world, 10)?;
+    world.instances[0].until.agent_paused = world.now;
+    world.instances[1..4].iter_mut().for_each(|it| it.until.store_cut = Duration::MAX);
+    assert!(world.run_until(LIMIT, |it| it.store.current().voters().len() == 5)?);
+    let proposal = world.store.current().clone();
+
+    [0, 4].into_iter().for_each(|n| world.cut_until[n][1..4].fill(Duration::MAX));
+    event(world);
+    let_pass(world, 15)?;
+    world.instances[1..4].iter_mut().for_each(|it| it.until.store_cut = world.now);
+    [0, 4].into_iter().for_each(|n| world.instances[n].until.store_cut = Duration::MAX);
+    world.store.replace(proposal);
+    world.judge.record_rolled_back();
     let_pass(world, 20)
 }
 
@@ -176,4 +203,37 @@ fn a_lower_w_that_the_primary_left_out_of_a_roll_call_loses_no_commit() {
         world.instances[1..].iter_mut().for_each(|it| it.until.store_cut = Duration::MAX);
         read_a_lost_write_late(world, |record| record.rule().acks == 0)
     });
+}
+
+#[test]
+fn an_election_amid_a_change_of_voters_asks_no_less_of_a_commit() {
+    survives(|world| roll_back_to_a_proposal(world, |world| world.instances[0].kill()));
+}
+
+#[test]
+fn half_of_the_voters_confirm_no_change_that_the_other_half_could_forget() {
+    survives(|world| {
+        scale_to(world, 2);
+        heal(world, &three())?;
+        world.instances[0].until.agent_paused = Duration::MAX;
+        scale_to(world, 3);
+        let_pass(world, 10)?;
+        let before = world.store.current().clone();
+
+        world.instances[0].until.agent_paused = world.now;
+        world.instances[1..].iter_mut().for_each(|it| it.until.store_cut = Duration::MAX);
+        world.cut_until[0][1] = Duration::MAX;
+        let_pass(world, 5)?;
+        world.instances[0].kill();
+        world.instances[0].until.down = Duration::MAX;
+        world.instances[1..].iter_mut().for_each(|it| it.until.store_cut = world.now);
+        world.store.replace(before);
+        world.judge.record_rolled_back();
+        let_pass(world, 20)
+    });
+}
+
+#[test]
+fn a_change_of_mind_amid_a_change_of_voters_asks_no_less_of_a_commit() {
+    survives(|world| roll_back_to_a_proposal(world, |world| scale_to(world, 3)));
 }

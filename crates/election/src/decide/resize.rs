@@ -1,6 +1,6 @@
 //! The primary keeps the quorum fitted to the instances that are wanted and present.
 //!
-//! A change takes four moves, each derived from the record, so that any crash can be resumed:
+//! A change takes four moves, each derived from the record, so that any primary can resume it:
 //!
 //! 1. Propose. From here on an election needs both the old quorum and the new.
 //! 2. Approve, once enough voters have the proposal on disk.
@@ -45,12 +45,14 @@ fn move_towards(turn: &mut Turn, target: Quorum, streaming: &Names, replicated: 
     let heading = record.change.as_ref().map_or(&record.quorum, |change| &change.to);
     let reachable = streaming.intersection(&target.voters).count() >= target.acks;
     let weaker = target.acks <= heading.acks && target.voters.is_superset(&heading.voters);
-    if !target.is_like(heading) && (reachable || weaker || target.acks < heading.acks) {
+    let is_due = !target.is_like(heading) && (reachable || weaker || target.acks < heading.acks);
+    // `Preferred` lowers W when nobody is left, so it can wait neither for confirmations nor for an
+    // earlier change. `Required` must: the rule that covers two quorums is weaker than either.
+    let can_wait = turn.seen.wanted.durability == Durability::Required;
+    if is_due && !(can_wait && record.change.is_some()) {
         let change = Change { to: target, approved: false, unknown: Unknown::new() };
         turn.next.set_quorum(record.covering_quorum(), Some(change));
     } else if let Some(change) = &record.change {
-        // Only `Required` can wait for confirmations: `Preferred` lowers W when nobody is left.
-        let can_wait = turn.seen.wanted.durability == Durability::Required;
         if change.approved && replicated {
             turn.next.set_quorum(change.to.clone(), None);
         } else if !change.approved && (!can_wait || is_confirmed(turn)) {
@@ -80,8 +82,7 @@ fn is_confirmed(turn: &Turn) -> bool {
     let record = turn.record;
     let saved = record.reports.iter().filter(|(_, it)| it.quorum_version >= record.quorum_version);
     let saved: Names = saved.map(|(name, _)| name.clone()).collect();
-    let quorum = &record.quorum;
-    saved.intersection(&quorum.voters).count() >= quorum.electors().min(quorum.acks + 1)
+    !record.quorum.is_met_by(&(&record.quorum.voters - &saved))
 }
 
 fn behind(turn: &Turn, peers: &Peers, vitals: &Vitals) -> Names {
