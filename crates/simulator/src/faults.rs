@@ -27,6 +27,7 @@ enum Fault {
     CutFromPeers,
     CutFromStore,
     CutHost,
+    Split,
     SlowStore,
     StaleReads,
     DeleteRecord,
@@ -39,7 +40,7 @@ enum Fault {
 
 use Fault::*;
 
-const FAULTS: [Fault; 22] = [
+const FAULTS: [Fault; 23] = [
     KillPod,
     KillAllPods,
     KillPostgres,
@@ -54,6 +55,7 @@ const FAULTS: [Fault; 22] = [
     CutFromPeers,
     CutFromStore,
     CutHost,
+    Split,
     SlowStore,
     StaleReads,
     DeleteRecord,
@@ -142,6 +144,7 @@ impl Scenario {
             CutFromPeers => world.cut_until[n].fill(end),
             CutFromStore => instance.until.store_cut = end,
             CutHost => cut_host(world, n, end),
+            Split => split(world, end),
             SlowStore => instance.until.store_slow = end,
             StaleReads => instance.until.reads_stale = end,
             DeleteRecord => world.store.replace(Document::default()),
@@ -233,6 +236,16 @@ fn kill(instance: &mut Instance, until: Duration) {
 fn cut_host(world: &mut World, n: usize, until: Duration) {
     world.cut_until[n].fill(until);
     world.instances[n].until.store_cut = until;
+}
+
+/// Parts the instances in two, and leaves the record to one side.
+fn split(world: &mut World, until: Duration) {
+    let sides: [bool; MAX_INSTANCES] = std::array::from_fn(|_| world.rng.bool());
+    for (n, has_record) in sides.into_iter().enumerate() {
+        world.instances[n].until.store_cut = if has_record { world.now } else { until };
+        let links = world.cut_until[n].iter_mut().zip(sides);
+        links.filter(|(_, side)| *side != has_record).for_each(|(link, _)| *link = until);
+    }
 }
 
 /// A person runs `failover --force` to some instance that will do.
