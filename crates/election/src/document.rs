@@ -60,7 +60,12 @@ impl Document {
     /// that they must answer before a new database is made, so they go by who was there `before`.
     pub fn leavers(&self, members: &Names, before: &Names) -> Names {
         match self {
-            Self::Record(record) => &record.voters() - members,
+            Self::Record(record) => {
+                // A primary that was elected amid a change may have finished it, and be no voter.
+                let mut needed = record.voters();
+                needed.extend(record.primary().cloned());
+                &needed - members
+            }
             Self::RollCall(call) => &(&call.voters() | before) - members,
         }
     }

@@ -237,3 +237,28 @@ fn half_of_the_voters_confirm_no_change_that_the_other_half_could_forget() {
 fn a_change_of_mind_amid_a_change_of_voters_asks_no_less_of_a_commit() {
     survives(|world| roll_back_to_a_proposal(world, |world| scale_to(world, 3)));
 }
+
+#[test]
+fn scaling_down_to_instances_that_are_away_stops_no_writes() {
+    survives(|world| {
+        scale_to(world, 5);
+        heal(world, &three())?;
+        world.instances[1..3].iter_mut().for_each(Instance::kill);
+        world.instances[1..3].iter_mut().for_each(|it| it.until.down = Duration::MAX);
+        let_pass(world, 3)?;
+        scale_to(world, 3);
+        let_pass(world, 5)?;
+        world.expect_a_write("while the leavers make the majority")
+    });
+}
+
+#[test]
+fn a_primary_keeps_its_pod_though_the_change_that_it_finished_leaves_it_out() {
+    survives(|world| {
+        let mut record = world.store.current().record().unwrap().clone();
+        record.quorum.voters.remove("db-0");
+        let members = record.quorum.voters.clone();
+        assert_eq!(Document::from(record).leavers(&members, &members), ["db-0".into()].into());
+        Ok(())
+    });
+}

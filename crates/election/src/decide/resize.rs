@@ -45,11 +45,14 @@ fn move_towards(turn: &mut Turn, target: Quorum, streaming: &Names, replicated: 
     let heading = record.change.as_ref().map_or(&record.quorum, |change| &change.to);
     let reachable = streaming.intersection(&target.voters).count() >= target.acks;
     let weaker = target.acks <= heading.acks && target.voters.is_superset(&heading.voters);
-    let is_due = !target.is_like(heading) && (reachable || weaker || target.acks < heading.acks);
     // `Preferred` lowers W when nobody is left, so it can wait neither for confirmations nor for an
     // earlier change. `Required` must: the rule that covers two quorums is weaker than either.
     let can_wait = turn.seen.wanted.durability == Durability::Required;
-    if is_due && !(can_wait && record.change.is_some()) {
+    let may_propose = match can_wait {
+        true => reachable && record.change.is_none(),
+        false => reachable || weaker || target.acks < heading.acks,
+    };
+    if may_propose && !target.is_like(heading) {
         let change = Change { to: target, approved: false, unknown: Unknown::new() };
         turn.next.set_quorum(record.covering_quorum(), Some(change));
     } else if let Some(change) = &record.change {
