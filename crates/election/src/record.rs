@@ -272,7 +272,7 @@ impl Record {
         terms(self) == terms(other)
     }
 
-    fn quorums(&self) -> impl Iterator<Item = &Quorum> {
+    pub(crate) fn quorums(&self) -> impl Iterator<Item = &Quorum> {
         std::iter::once(&self.quorum).chain(self.change.as_ref().map(|change| &change.to))
     }
 }

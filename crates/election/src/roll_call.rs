@@ -3,6 +3,7 @@
 //! With no record, every instance posts its saved copy, or says that it has none. Only when all
 //! of them have none is the cluster new.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -171,18 +172,62 @@ impl RollCall {
         Some(record)
     }
 
-    /// The copy that most others lead up to. A primary that served was followed by a majority, who
-    /// saved its claim first, so a rival version that grew from a rolled-back record loses.
+    /// The copy that costs the fewest instances their data. A primary that served was followed by
+    /// one of any R voters, so a copy that R of its own voters contradict loses, whoever else has it.
     fn best_copy(&self) -> Option<&Record> {
         self.copies().max_by_key(|copy| {
-            let support = self.copies().filter(|other| copy.remembers(&other.claim)).count();
+            let rivals = self.tainted_by(copy).filter(|(_, it)| it.incarnation == copy.incarnation);
+            let rivals: Names = rivals.map(|(name, _)| name.clone()).collect();
+            let refuted = copy.quorums().any(|quorum| quorum.is_met_by(&rivals));
             let promoted = copy.claim.history.is_some();
             let age = (copy.claim.epoch, copy.quorum_version, promoted, copy.epoch, copy.serial);
-            (copy.served, copy.forced_epoch, support, age)
+            (copy.served, copy.forced_epoch, !refuted, Reverse(self.tainted_by(copy).count()), age)
         })
+    }
+
+    /// Who would have to set its data aside if `record` stood, and the copy that says so.
+    fn tainted_by(&self, record: &Record) -> impl Iterator<Item = (&Name, &Record)> {
+        let copies = self.answers.iter().filter_map(|(name, it)| Some((name, it.copy.as_ref()?)));
+        copies.filter(|(name, copy)| !record.remembers(&copy.claim) && record.taints(copy, name))
     }
 
     fn copies(&self) -> impl Iterator<Item = &Record> {
         self.answers.values().filter_map(|answer| answer.copy.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Durability, History};
+
+    /// Two voters that have served, and the version in which `db-1` has claimed the next epoch.
+    fn claimed(id: u64, epochs_later: u64, history: Option<History>) -> Record {
+        let wanted = Wanted {
+            members: ["db-0".into(), "db-1".into()].into(),
+            leavers: Names::new(),
+            durability: Durability::Required,
+            detect_after: Duration::ZERO,
+            max_lag_bytes: 0,
+        };
+        let mut record = Record { served: true, ..Record::found(Id(1), 1, "db-0", &wanted) };
+        record.epoch += epochs_later;
+        record.grant(Id(id), "db-1", Id(0), Position::default());
+        record.claim.history = history;
+        record
+    }
+
+    #[test]
+    fn instances_that_do_not_vote_cannot_overrule_the_claim_that_the_voters_followed() {
+        let followed = claimed(2, 1, Some(History::default()));
+        for rival in [claimed(3, 2, None), claimed(3, 2, Some(History::default()))] {
+            let copies = [&followed, &followed, &rival, &rival, &rival].map(Record::clone);
+            let answer = |copy| Answer { copy: Some(copy), ..Answer::default() };
+            let answers = (0..).map(|n| format!("db-{n}")).zip(copies.map(answer)).collect();
+            let rebuilt = RollCall { answers, ..RollCall::default() }.rebuild().unwrap();
+            assert_eq!((rebuilt.claim.id, rebuilt.overruled), (Id(2), vec![Id(3)]));
+        }
     }
 }
