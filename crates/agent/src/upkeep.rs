@@ -1,4 +1,4 @@
-//! Work that no election waits for: roles, slots, and checkpoints for rewinds.
+//! Work beside the election: roles, slots, and checkpoints for rewinds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +17,32 @@ const TEND_EVERY: Duration = Duration::from_secs(5);
 const ELECTION_GRACE: Duration = Duration::from_secs(1);
 
 /// The instances to keep slots for.
-pub fn peers(state: &State, me: &str) -> Names {
+fn peers(state: &State, me: &str) -> Names {
     let voters = state.known.as_ref().map(|record| record.voters()).unwrap_or_default();
     let mut peers = &voters | &state.bundle.settings.members;
     peers.remove(me);
     peers
+}
+
+/// A primary names its slots after its claim, and only then lets standbys connect.
+pub async fn open_to_standbys(instance: &Instance, session: &Session) -> Result<()> {
+    let unopened = |state: &State| {
+        state.primary().map(|it| it.claim).filter(|claim| state.intent.leads != Some(*claim))
+    };
+    let Some(claim) = instance.read(unopened) else { return Ok(()) };
+    session.rename_slots(claim).await?;
+    // One standby without a slot is no reason to keep out the others. Upkeep tries again.
+    session
+        .keep_slots(&instance.read(|state| peers(state, &instance.name)), Some(claim))
+        .await
+        .ok();
+    instance
+        .reload(|state| {
+            if unopened(state) == Some(claim) {
+                state.intent.leads = Some(claim);
+            }
+        })
+        .await
 }
 
 /// Runs whenever one of its reasons changes, and every few seconds besides.
@@ -121,7 +142,9 @@ impl Tender {
         }
         settings::note_applied(instance, session, &bundle.revision).await?;
 
-        session.keep_slots(&instance.read(|state| peers(state, &instance.name))).await?;
+        let (peers, leads) =
+            instance.read(|state| (peers(state, &instance.name), state.intent.leads));
+        session.keep_slots(&peers, leads).await?;
         match &postgres {
             Postgres::Primary(primary) if instance.read(is_anyone_rewinding) => {
                 let timeline = primary.vitals.as_ref().context("not sampled yet")?.timeline;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use pgkeel_bundle::{Bundle, parameters};
-use pgkeel_election::{SyncRule, Upstream};
+use pgkeel_election::{Id, SyncRule, Upstream};
 
 use crate::conninfo::conninfo;
 use crate::process::{Runner, run};
@@ -62,6 +62,8 @@ pub struct Intent {
     pub upstream: Option<Upstream>,
     /// None on a standby, whose commits would wait for ever if it were promoted behind our back.
     pub rule: Option<SyncRule>,
+    /// The claim whose standbys may connect.
+    pub leads: Option<Id>,
     pub gate_open: bool,
     /// Settings that the data needs at least this high.
     pub minimums: BTreeMap<&'static str, u64>,
@@ -163,7 +165,7 @@ impl Config<'_> {
                 "primary_conninfo",
                 &conninfo(address, self.run, &stream_key(upstream), self.instance),
             );
-            set("primary_slot_name", &slots::name(self.instance));
+            set("primary_slot_name", &slots::name(self.instance, Some(upstream.claim)));
         }
         for (name, minimum) in &self.intent.minimums {
             if asked_limit(self.parameters, name).is_some_and(|asked| asked < *minimum) {
@@ -175,10 +177,11 @@ impl Config<'_> {
 
     fn hba(&self) -> String {
         let settings = &self.bundle.settings;
-        match self.intent.gate_open {
+        let rest = match self.intent.gate_open {
             true => hba::open(&settings.logins, &settings.hba, self.major),
             false => hba::closed(),
-        }
+        };
+        self.intent.leads.map(|_| hba::standbys()).unwrap_or_default() + &rest
     }
 }
 

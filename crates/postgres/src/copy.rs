@@ -9,7 +9,6 @@ use pgkeel_election::Address;
 use crate::config::CONFIG_FILE;
 use crate::conninfo::conninfo;
 use crate::process::{Runner, run};
-use crate::slots;
 
 /// Creates a database system in `into`, with checksums and the replicator's role.
 pub async fn initialize(runner: &Runner, into: &Path) -> Result<()> {
@@ -88,14 +87,14 @@ pub async fn clone(
     runner: &Runner,
     run_dir: &Path,
     from: &Address,
-    me: &str,
+    slot: &str,
     pages: Pages,
     into: &Path,
 ) -> Result<()> {
     let mut command = runner.command("pg_basebackup");
     command.args(["--checkpoint=fast", "--wal-method=stream", "--no-manifest", "--no-password"]);
     command.args((pages == Pages::AsTheyAre).then_some("--no-verify-checksums"));
-    command.args(["--slot", &slots::name(me), "--dbname", &source(run_dir, from), "-D"]);
+    command.args(["--slot", slot, "--dbname", &source(run_dir, from), "-D"]);
     match run(command.arg(into), "").await {
         Err(cause) if cause.to_string().contains("checksum error") => Err(DamagedPages.into()),
         done => done.map(drop),

@@ -7,9 +7,14 @@ use pgkeel_bundle::{HbaKind, HbaMethod, HbaRule, Login, REPLICATOR, SUPERUSER};
 pub(crate) fn closed() -> String {
     format!(
         "local all all trust\n\
-         hostssl replication,postgres {REPLICATOR} all cert\n\
+         hostssl postgres {REPLICATOR} all cert\n\
          host all {REPLICATOR},{SUPERUSER} all reject\n"
     )
+}
+
+/// Only a primary sends WAL, and only once its slots are named after its claim.
+pub(crate) fn standbys() -> String {
+    format!("hostssl replication {REPLICATOR} all cert\n")
 }
 
 pub(crate) fn open(logins: &[Login], rules: &[HbaRule], major: u32) -> String {

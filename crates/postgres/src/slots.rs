@@ -1,39 +1,66 @@
 //! Replication slots. Every instance keeps one for each of the others, so that whichever is
 //! promoted still has the WAL that they need. `max_slot_wal_keep_size` bounds what they hold.
+//!
+//! A primary names its slots after its claim. A WAL receiver would follow any later timeline, but
+//! finds no slot once its source has claimed again: no standby takes WAL of a claim it has not saved.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use pgkeel_election::{Lsn, Names};
+use pgkeel_election::{Id, Lsn, Names};
 use postgres_protocol::escape::escape_literal;
 
 use crate::session::{Session, lsn};
 
-/// The slot that `instance` streams from.
-pub fn name(instance: &str) -> String {
-    format!("pgkeel_{}", instance.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+/// The slot that is kept for `instance`. It can stream only from one that has a `claim`.
+pub fn name(instance: &str, claim: Option<Id>) -> String {
+    // A whole instance name would leave no room for the claim in Postgres's 63 bytes.
+    let ordinal = ordinal(instance);
+    claim.map_or_else(|| format!("pgkeel_{ordinal}"), |claim| format!("pgkeel_{ordinal}_{claim}"))
+}
+
+fn ordinal(instance: &str) -> &str {
+    instance.rsplit('-').next().unwrap_or(instance)
 }
 
 const OURS: &str =
     "pg_replication_slots WHERE slot_type = 'physical' AND starts_with(slot_name, 'pgkeel_')";
+/// The ordinal in a slot's name.
+const OWNER: &str = "split_part(slot_name, '_', 2)";
 
 impl Session {
-    /// Has a working slot for each of `peers`, and none for anybody else.
-    pub async fn keep_slots(&self, peers: &Names) -> Result<()> {
-        let mut missing: BTreeSet<_> = peers.iter().map(|peer| name(peer)).collect();
+    /// On a primary, before any standby may connect: leaves no slot that is not named after `claim`.
+    pub async fn rename_slots(&self, claim: Id) -> Result<()> {
+        for row in self.rows(&format!("SELECT slot_name::text, {OWNER} FROM {OURS}")).await? {
+            let (old, new): (String, _) = (row.try_get(0)?, name(row.try_get(1)?, Some(claim)));
+            if old != new {
+                let names = [&old, &new].map(|it| escape_literal(it)).join(", ");
+                // It fails if the slot is lost or none is free. `keep_slots` then starts afresh.
+                self.rows(&format!("SELECT pg_copy_physical_replication_slot({names})")).await.ok();
+                self.drop_slot(&old).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has a working slot for each of `peers`, and none for anybody else. With no `claim`, a slot
+    /// under any name will do.
+    pub async fn keep_slots(&self, peers: &Names, claim: Option<Id>) -> Result<()> {
+        let wanted: BTreeSet<_> = peers.iter().map(|peer| name(peer, claim)).collect();
+        let mut missing = wanted.clone();
         // A former primary's slot may carry an xmin, which nobody would ever advance.
         let sql = format!(
-            "SELECT slot_name::text, active, restart_lsn IS NULL OR wal_status = 'lost' \
+            "SELECT slot_name::text, {OWNER}, active, restart_lsn IS NULL OR wal_status = 'lost' \
              OR (pg_is_in_recovery() AND xmin IS NOT NULL) FROM {OURS}"
         );
         for row in self.rows(&sql).await? {
-            let (slot, active, spoilt): (String, bool, bool) =
-                (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-            if active || (missing.contains(&slot) && !spoilt) {
-                missing.remove(&slot);
+            let (slot, owner, active, spoilt): (String, &str, bool, bool) =
+                (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+            let counts_as = if claim.is_some() { slot.clone() } else { name(owner, None) };
+            if active || (wanted.contains(&counts_as) && !spoilt) {
+                missing.remove(&counts_as);
             } else {
-                self.rows(&format!("SELECT pg_drop_replication_slot({})", escape_literal(&slot)))
-                    .await?;
+                self.drop_slot(&slot).await?;
             }
         }
         for slot in missing.iter().map(|slot| escape_literal(slot)) {
@@ -42,25 +69,30 @@ impl Session {
         Ok(())
     }
 
-    /// On `primary`: from where each slot's owner may still need WAL.
+    async fn drop_slot(&self, slot: &str) -> Result<()> {
+        let sql = format!("SELECT pg_drop_replication_slot({})", escape_literal(slot));
+        self.rows(&sql).await.map(drop)
+    }
+
+    /// On `primary`: from where each instance may still need WAL, by ordinal.
     pub async fn slot_positions(&self, primary: &str) -> Result<BTreeMap<String, Lsn>> {
         // Once deposed, the primary itself would be rewound to its last checkpoint.
         let sql = format!(
-            "SELECT slot_name::text, restart_lsn FROM {OURS} \
+            "SELECT {OWNER}, restart_lsn FROM {OURS} \
              UNION ALL SELECT {}, redo_lsn FROM pg_control_checkpoint()",
-            escape_literal(&name(primary)),
+            escape_literal(ordinal(primary)),
         );
         self.rows(&sql).await?.iter().map(|row| Ok((row.try_get(0)?, lsn(row, 1)?))).collect()
     }
 
     /// On a standby: lets go of the WAL that the primary's slots have passed.
     pub async fn advance_slots(&self, positions: &BTreeMap<String, Lsn>) -> Result<()> {
-        for (slot, position) in positions {
+        for (owner, position) in positions {
             let sql = format!(
                 "SELECT pg_replication_slot_advance(slot_name, target) \
                  FROM least('{position}'::pg_lsn, pg_last_wal_replay_lsn()) AS target, {OURS} \
-                 AND slot_name = {} AND NOT active AND restart_lsn < target",
-                escape_literal(slot),
+                 AND {OWNER} = {} AND NOT active AND restart_lsn < target",
+                escape_literal(owner),
             );
             self.rows(&sql).await?;
         }

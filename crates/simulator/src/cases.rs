@@ -262,3 +262,27 @@ fn a_primary_keeps_its_pod_though_the_change_that_it_finished_leaves_it_out() {
         Ok(())
     });
 }
+
+#[test]
+fn a_standby_acknowledges_nothing_for_a_claim_that_it_has_not_seen() {
+    survives(|world| {
+        let asked = request_switchover(world.store.current(), Some("db-2")).unwrap();
+        world.store.replace(asked.into());
+        world.instances[1..].iter_mut().for_each(|it| it.until.store_cut = Duration::MAX);
+        let has_voted = |world: &World| {
+            let report = world.store.current().record().unwrap().report("db-0");
+            report.is_some_and(|it| it.position.is_some())
+        };
+        assert!(world.run_until(LIMIT, has_voted)?);
+        let election = world.store.current().clone();
+
+        // With no successor in sight, db-0 leads again. Only db-1's Postgres is within its reach.
+        world.cut_until[0][2] = Duration::MAX;
+        let_pass(world, 15)?;
+        world.instances[0].until.store_cut = Duration::MAX;
+        world.instances[2].until.store_cut = world.now;
+        world.store.replace(election);
+        world.judge.record_rolled_back();
+        let_pass(world, 10)
+    });
+}

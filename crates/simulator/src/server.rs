@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use pgkeel_election::{
-    Data, Link, Lsn, Name, Position, Postgres, Primary, Record, Shutdown, Standby, Step, Vitals,
+    Data, Link, Lsn, Name, Position, Postgres, Primary, Record, Shutdown, Standby, Step, Upstream,
+    Vitals,
 };
 
 use crate::wal::{Entry, Wal};
@@ -17,8 +18,8 @@ pub struct Server {
     // In memory.
     pub postgres: Postgres,
     pub wal_end: Option<Position>,
-    /// The instance that the WAL receiver connects to, whatever that has become since.
-    pub source: Option<Name>,
+    /// Whom the WAL receiver asks for WAL.
+    pub source: Option<Upstream>,
     pub links: BTreeMap<Name, Link>,
     /// The commits that wait for standbys.
     pub waiting: Vec<Lsn>,
@@ -107,7 +108,7 @@ impl Server {
                     upstream: Some(upstream.claim),
                     ..Standby::default()
                 });
-                self.source = Some(upstream.name.clone());
+                self.source = Some(upstream.clone());
             }
             (Step::Fence, _) if self.is_running() => self.start_standby(),
             (Step::Fence, _) => {}
@@ -126,12 +127,7 @@ impl Server {
                     vitals: None,
                 });
             }
-            (Step::Stop(how), _) => {
-                if *how == Shutdown::Fast && self.primary().is_some() {
-                    self.write(id);
-                }
-                self.halt(*how == Shutdown::Fast);
-            }
+            (Step::Stop(how), _) => self.halt(*how == Shutdown::Fast),
             (Step::Require(_) | Step::Admit | Step::Drain, _) => self.adjust(step),
         }
     }

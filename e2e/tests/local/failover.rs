@@ -283,3 +283,35 @@ fn every_major_version() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_standby_takes_no_wal_of_a_claim_that_its_agent_has_not_seen() -> Result<()> {
+    let dev = Dev::up("")?;
+    let slot = |it| format!("SELECT {it} FROM pg_replication_slots WHERE slot_name ~ '^pgkeel_1_'");
+    survives(&dev, |before, _| {
+        let unaware = before.with_role("standby").remove(0);
+        let no_slot =
+            format!("slot \"{}\" does not exist", dev.database()?.value(&slot("slot_name"))?);
+        signal(&[unaware.agent], SIGSTOP);
+        let held_back = (|| {
+            // Its receiver goes on calling dev-0, which is first a standby and then leads again.
+            for to in ["dev-2", "dev-0"] {
+                eventually("a switchover", || {
+                    output(&mut dev.command(&format!("switchover --to {to}"))?)
+                })?;
+            }
+            dev.database()?.query("CREATE TABLE unseen ()")?;
+            eventually("a refusal", || mentions(&dev.log("dev-0"), &[&no_slot]))?;
+            let held = dev.database()?.value(&slot("restart_lsn"))?;
+            let unaware = dev.database_at(&unaware.url)?;
+            ensure!(unaware.value("SELECT to_regclass('unseen') IS NULL")? == "t");
+            let gap = unaware.value(&format!("SELECT '{held}' - pg_last_wal_replay_lsn()"))?;
+            ensure!(gap.parse::<i64>()? <= 0, "its slot lets go of {gap} bytes that it needs");
+            Ok(())
+        })();
+        signal(&[unaware.agent], SIGCONT);
+        held_back
+    })?;
+    assert_eq!(dev.log("dev-1").matches("INFO clone").count(), 1);
+    Ok(())
+}

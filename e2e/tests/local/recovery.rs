@@ -32,7 +32,7 @@ fn a_standby_that_falls_past_its_slots_limit_is_cloned_again() -> Result<()> {
         let (database, standby) = (dev.database()?, before.with_role("standby").remove(0));
         signal(&standby.all_processes(), SIGSTOP);
         database.query("CREATE TABLE filler (text text)")?;
-        let slot = "SELECT coalesce(restart_lsn, 'FFFFFFFF/0') FROM pg_replication_slots WHERE slot_name = 'pgkeel_dev_1'";
+        let slot = "SELECT coalesce(restart_lsn, 'FFFFFFFF/0') FROM pg_replication_slots WHERE slot_name ~ '^pgkeel_1_'";
         let held = database.value(slot)?;
         let dropped = eventually("the slot to let go", || {
             database.query(

@@ -13,7 +13,7 @@ use pgkeel_postgres::session::{Sample, Sender, Session};
 use tokio::time::{sleep, timeout};
 
 use crate::instance::{Instance, State, Trouble};
-use crate::upkeep::peers;
+use crate::upkeep::open_to_standbys;
 
 /// Standbys reply every second, so a shorter silence means nothing.
 const SHORTEST_SILENCE: Duration = Duration::from_millis(2500);
@@ -84,12 +84,7 @@ impl Sampler {
     async fn sample(&mut self, instance: &Arc<Instance>, generation: u64) -> Result<()> {
         let session = match &mut self.session {
             Some(session) => session,
-            empty => {
-                let session = instance.session().await?;
-                // Before anyone is told to follow this server.
-                session.keep_slots(&instance.read(|state| peers(state, &instance.name))).await.ok();
-                empty.insert(session)
-            }
+            empty => empty.insert(instance.session().await?),
         };
         match session.sample().await? {
             Sample::Standby { receiver, replayed, received } => instance.update(|state| {
@@ -119,10 +114,12 @@ impl Sampler {
                     instance.change_data(|volume| volume.mark(Data::Unusable)).await?;
                     bail!("promoted by hand");
                 }
+                open_to_standbys(instance, session).await?;
                 let fixed = self.fixed(instance, timeline).await?;
                 let vitals = Vitals { flushed, links: self.links(instance, &senders), ..fixed };
                 instance.update(|state| {
-                    let is_current = state.generation == generation;
+                    // Vitals get the fork recorded, and with that the standbys come.
+                    let is_current = state.generation == generation && state.intent.leads.is_some();
                     let Some(primary) = state.primary_mut().filter(|_| is_current) else { return };
                     primary.vitals = Some(vitals);
                     state.senders = senders;

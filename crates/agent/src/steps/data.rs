@@ -10,6 +10,7 @@ use pgkeel_postgres::control::{Control, label_start, standby_minimums};
 use pgkeel_postgres::copy::{self, DamagedPages, Pages};
 use pgkeel_postgres::postmaster::{self, StartAs};
 use pgkeel_postgres::session::{NoFreeSlot, Sample, Session};
+use pgkeel_postgres::slots;
 use pgkeel_postgres::{history, wal};
 use tokio::time::{sleep, timeout};
 
@@ -52,8 +53,8 @@ pub async fn clone(instance: &Arc<Instance>, from: &Upstream, id: Id, old: OldDa
         }
     }
     let (address, into) = (instance.address_of(&from.name)?, instance.volume.incoming());
-    let runner = instance.runner()?;
-    let copy = |pages| copy::clone(runner, &instance.run, &address, &instance.name, pages, &into);
+    let (runner, slot) = (instance.runner()?, slots::name(&instance.name, Some(source)));
+    let copy = |pages| copy::clone(runner, &instance.run, &address, &slot, pages, &into);
     match copy(Pages::Checked).await {
         // To refuse would leave a damaged primary with no standby as well.
         Err(cause) if cause.is::<DamagedPages>() => {

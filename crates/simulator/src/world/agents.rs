@@ -126,6 +126,9 @@ impl World {
             Step::Clone { from, .. } | Step::Rewind { from, .. } => self.reach(n, from).cloned(),
             _ => None,
         };
+        if step == Step::Stop(Shutdown::Fast) {
+            self.send_last_wal(n);
+        }
         let id = self.next_id();
         let instance = &mut self.instances[n];
         let streamed_from = instance.server.source.clone();
@@ -138,7 +141,6 @@ impl World {
             Step::Fence if self.sabotage == Some(Sabotage::ReportBeforeFencing) => {
                 instance.server.source = streamed_from;
             }
-            Step::Stop(Shutdown::Fast) => self.send_last_wal(n),
             Step::Clone { .. } => self.totals.clones += u64::from(source.is_some()),
             Step::Rewind { .. } => self.totals.rewinds += u64::from(source.is_some()),
             _ => {}

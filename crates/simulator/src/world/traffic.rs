@@ -32,9 +32,15 @@ impl World {
         }
     }
 
-    /// A clean stop hands the remaining WAL to every standby that is connected.
+    /// A clean stop writes a checkpoint, and hands all WAL to every standby that is connected.
     pub(super) fn send_last_wal(&mut self, from: usize) {
-        let wal = self.instances[from].server.wal.clone();
+        let id = self.next_id();
+        let server = &mut self.instances[from].server;
+        if server.primary().is_none() {
+            return;
+        }
+        server.write(id);
+        let wal = server.wal.clone();
         for n in 0..self.instances.len() {
             if self.sender_of(n) == Some(from) {
                 self.instances[n].server.wal.take_from(&wal, usize::MAX);
@@ -44,8 +50,11 @@ impl World {
 
     fn sender_of(&self, n: usize) -> Option<usize> {
         let standby = &self.instances[n];
-        let at = self.position_of(standby.server.source.as_ref()?)?;
-        let fits = standby.server.wal.can_stream_from(&self.instances[at].server.wal);
+        let source = standby.server.source.as_ref()?;
+        let at = self.position_of(&source.name)?;
+        let sender = &self.instances[at].server;
+        let has_slot = sender.primary().is_some_and(|primary| primary.claim == source.claim);
+        let fits = has_slot && standby.server.wal.can_stream_from(&sender.wal);
         (fits && standby.postgres_works(self.now) && self.connected(n, at)).then_some(at)
     }
 
