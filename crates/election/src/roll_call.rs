@@ -178,10 +178,12 @@ impl RollCall {
         self.copies().max_by_key(|copy| {
             let rivals = self.tainted_by(copy).filter(|(_, it)| it.incarnation == copy.incarnation);
             let rivals: Names = rivals.map(|(name, _)| name.clone()).collect();
-            let refuted = copy.quorums().any(|quorum| quorum.is_met_by(&rivals));
+            // Amid a change, it may have served under either quorum.
+            let unrefuted = |quorum: &Quorum| !quorum.is_met_by(&rivals);
+            let credit = (copy.quorums().any(unrefuted), copy.quorums().all(unrefuted));
             let promoted = copy.claim.history.is_some();
             let age = (copy.claim.epoch, copy.quorum_version, promoted, copy.epoch, copy.serial);
-            (copy.served, copy.forced_epoch, !refuted, Reverse(self.tainted_by(copy).count()), age)
+            (copy.served, copy.forced_epoch, credit, Reverse(self.tainted_by(copy).count()), age)
         })
     }
 
@@ -201,33 +203,50 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{Durability, History};
+    use crate::{Change, Durability, History};
 
-    /// Two voters that have served, and the version in which `db-1` has claimed the next epoch.
-    fn claimed(id: u64, epochs_later: u64, history: Option<History>) -> Record {
+    fn names(count: usize) -> Names {
+        (0..count).map(|ordinal| format!("db-{ordinal}")).collect()
+    }
+
+    /// A version of a record of two voters, in which `primary` has been promoted in `epoch`.
+    fn led_by(primary: &str, epoch: u64) -> Record {
         let wanted = Wanted {
-            members: ["db-0".into(), "db-1".into()].into(),
+            members: names(2),
             leavers: Names::new(),
             durability: Durability::Required,
             detect_after: Duration::ZERO,
             max_lag_bytes: 0,
         };
-        let mut record = Record { served: true, ..Record::found(Id(1), 1, "db-0", &wanted) };
-        record.epoch += epochs_later;
-        record.grant(Id(id), "db-1", Id(0), Position::default());
-        record.claim.history = history;
+        let mut record = Record { served: true, epoch, ..Record::found(Id(1), 1, "db-0", &wanted) };
+        record.grant(Id(epoch), primary, Id(0), Position::default());
+        record.claim.history = Some(History::default());
         record
+    }
+
+    /// The claim that stands when `db-0`, `db-1` and so on answer with `copies`.
+    fn winner(copies: &[&Record]) -> Id {
+        let answer =
+            |copy: &&Record| Answer { copy: Some(Record::clone(copy)), ..Answer::default() };
+        let answers = names(copies.len()).into_iter().zip(copies.iter().map(answer)).collect();
+        RollCall { answers, ..RollCall::default() }.rebuild().unwrap().claim.id
     }
 
     #[test]
     fn instances_that_do_not_vote_cannot_overrule_the_claim_that_the_voters_followed() {
-        let followed = claimed(2, 1, Some(History::default()));
-        for rival in [claimed(3, 2, None), claimed(3, 2, Some(History::default()))] {
-            let copies = [&followed, &followed, &rival, &rival, &rival].map(Record::clone);
-            let answer = |copy| Answer { copy: Some(copy), ..Answer::default() };
-            let answers = (0..).map(|n| format!("db-{n}")).zip(copies.map(answer)).collect();
-            let rebuilt = RollCall { answers, ..RollCall::default() }.rebuild().unwrap();
-            assert_eq!((rebuilt.claim.id, rebuilt.overruled), (Id(2), vec![Id(3)]));
+        let (served, mut rival) = (led_by("db-1", 2), led_by("db-1", 3));
+        for history in [Some(History::default()), None] {
+            rival.claim.history = history;
+            assert_eq!(winner(&[&served, &served, &rival, &rival, &rival]), served.claim.id);
         }
+    }
+
+    #[test]
+    fn nor_can_they_with_a_voter_that_alone_met_the_quorum_before_a_change() {
+        let to = Quorum::of(names(3), Durability::Required);
+        let change = Some(Change { to, approved: true, unknown: Unknown::new() });
+        let [served, rival] = [led_by("db-0", 2), led_by("db-1", 3)]
+            .map(|record| Record { change: change.clone(), ..record });
+        assert_eq!(winner(&[&served, &rival, &served, &rival]), served.claim.id);
     }
 }
