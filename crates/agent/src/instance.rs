@@ -99,6 +99,7 @@ pub enum Trouble {
     Read,
     Save,
     Step,
+    Standbys,
     Parameters,
     Provision,
     Logins,

@@ -25,24 +25,22 @@ fn peers(state: &State, me: &str) -> Names {
 }
 
 /// A primary names its slots after its claim, and only then lets standbys connect.
-pub async fn open_to_standbys(instance: &Instance, session: &Session) -> Result<()> {
+pub async fn open_to_standbys(instance: &Instance, session: &Session) {
     let unopened = |state: &State| {
         state.primary().map(|it| it.claim).filter(|claim| state.intent.leads != Some(*claim))
     };
-    let Some(claim) = instance.read(unopened) else { return Ok(()) };
-    session.rename_slots(claim).await?;
-    // One standby without a slot is no reason to keep out the others. Upkeep tries again.
-    session
-        .keep_slots(&instance.read(|state| peers(state, &instance.name)), Some(claim))
-        .await
-        .ok();
-    instance
-        .reload(|state| {
-            if unopened(state) == Some(claim) {
-                state.intent.leads = Some(claim);
-            }
-        })
-        .await
+    let Some(claim) = instance.read(unopened) else { return };
+    let open = async {
+        session.rename_slots(claim).await?;
+        // One standby without a slot is no reason to keep out the others. Upkeep tries again.
+        let peers = instance.read(|state| peers(state, &instance.name));
+        session.keep_slots(&peers, Some(claim)).await.ok();
+        instance
+            .reload(|state| state.intent.leads = unopened(state).filter(|it| *it == claim))
+            .await
+    };
+    let opened = open.await.inspect_err(|_| instance.update(|state| state.intent.leads = None));
+    instance.report(Trouble::Standbys, opened.context("cannot let the standbys connect"));
 }
 
 /// Runs whenever one of its reasons changes, and every few seconds besides.
@@ -137,8 +135,8 @@ impl Tender {
             let kept = session.keep_logins(logins).await;
             instance.report(Trouble::Logins, kept.context("cannot set up the accesses' roles"));
         } else {
-            instance.report(Trouble::Provision, Ok(()));
-            instance.report(Trouble::Logins, Ok(()));
+            let of_a_primary = [Trouble::Standbys, Trouble::Provision, Trouble::Logins];
+            of_a_primary.into_iter().for_each(|trouble| instance.report(trouble, Ok(())));
         }
         settings::note_applied(instance, session, &bundle.revision).await?;
 

@@ -35,8 +35,11 @@ impl Session {
             let (old, new): (String, _) = (row.try_get(0)?, name(row.try_get(1)?, Some(claim)));
             if old != new {
                 let names = [&old, &new].map(|it| escape_literal(it)).join(", ");
+                let copy = format!("SELECT pg_copy_physical_replication_slot({names})");
                 // It fails if the slot is lost or none is free. `keep_slots` then starts afresh.
-                self.rows(&format!("SELECT pg_copy_physical_replication_slot({names})")).await.ok();
+                if let Err(cause) = self.rows(&copy).await {
+                    tracing::warn!("the WAL that {old} held is no longer kept: {cause:#}");
+                }
                 self.drop_slot(&old).await?;
             }
         }

@@ -114,7 +114,7 @@ impl Sampler {
                     instance.change_data(|volume| volume.mark(Data::Unusable)).await?;
                     bail!("promoted by hand");
                 }
-                open_to_standbys(instance, session).await?;
+                open_to_standbys(instance, session).await;
                 let fixed = self.fixed(instance, timeline).await?;
                 let vitals = Vitals { flushed, links: self.links(instance, &senders), ..fixed };
                 instance.update(|state| {
